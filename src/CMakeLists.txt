@@ -6,7 +6,7 @@ target_link_libraries(tenon_schemas PUBLIC protobuf::libprotobuf)
 
 # NVRTC compiles these headers at run time, so the library carries their text.
 file(GLOB kernel_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     backends/cuda/kernels/* base/scalar_math.h)
+     backends/cuda/kernels/* base/scalar_math.h base/selection_math.h)
 set(embedded_headers ${CMAKE_CURRENT_BINARY_DIR}/kernel_headers.inc)
 add_custom_command(
   OUTPUT ${embedded_headers}

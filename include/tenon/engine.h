@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,6 +40,8 @@ struct KernelInfo {
 /// How an engine runs at one set of input shapes.
 struct PlanInfo {
   std::vector<TensorInfo> inputs;
+  /// An output whose shape depends on data has its largest shape here, and its elements come first
+  /// along each axis. One more output, "tenon:sizes", then follows: see `Context::output_shapes`.
   std::vector<TensorInfo> outputs;
   std::vector<KernelInfo> kernels;
   std::int64_t activation_bytes;
@@ -84,6 +87,11 @@ class Context {
   /// a `cudaStream_t`, and returns at once; runs of one context must not overlap. On the CPU it is
   /// `run`.
   void enqueue(std::span<const void* const> inputs, std::span<void* const> outputs, void* stream);
+
+  /// After a run on raw memory, gives the real shapes of `Engine::outputs()` from the elements of
+  /// the output "tenon:sizes", or throws if the data broke a rule of the model. Gives nothing if a
+  /// size outgrew the plan: `plan()` is then a larger one, and the run must be repeated.
+  std::optional<std::vector<Extents>> output_shapes(std::span<const std::int64_t> sizes);
 
   /// Times runs for about `seconds`. Inputs that are not given are made up.
   Timing benchmark(const NamedTensors& inputs = {}, double seconds = 1);

@@ -20,7 +20,7 @@ void require_positions_within(Value positions, const Expr& first, const Expr& en
   }
 }
 
-Value gather_elements(Builder& builder, Value source, Value positions, int axis) {
+Slices elements_at(Builder& builder, Value source, Value positions, int axis) {
   if (positions.rank() != source.rank()) {
     throw error("the indices {} differ in rank from {}", positions, source);
   }
@@ -48,13 +48,14 @@ Value gather_elements(Builder& builder, Value source, Value positions, int axis)
   const Value nowhere = along.number(-1);
   const Formula checked =
       where(along < 0.0, nowhere, where(along < dimension(source.shape()[axis]), offsets, nowhere));
-  return builder.add(Gather{0}, {reshape(builder, source, {stride}), checked});
+  return {reshape(builder, source, {stride}), checked};
 }
 
-Value gather_nd(Builder& builder, Value source, Value positions, int64_t batch_rank,
-                bool from_end) {
+Slices slices_at(Builder& builder, Value source, Value positions, int64_t batch_rank,
+                 bool from_end) {
   const int last = positions.rank() - 1;
-  if (batch_rank < 0 || batch_rank > last || !positions.shape()[last].is_constant() ||
+  if (batch_rank < 0 || batch_rank > last || !is_integer(positions.element()) ||
+      !positions.shape()[last].is_constant() ||
       batch_rank + positions.shape()[last].constant() > source.rank()) {
     throw error("the indices {} do not fit {}", positions, source);
   }
@@ -80,7 +81,18 @@ Value gather_nd(Builder& builder, Value source, Value positions, int64_t batch_r
   }
   Shape slices(extents.begin() + batch_rank + depth, extents.end());
   slices.insert(slices.begin(), element_count(extents.first(batch_rank + depth)));
-  return builder.add(Gather{0}, {reshape(builder, source, slices), offsets});
+  return {reshape(builder, source, slices), offsets};
+}
+
+Value gather_elements(Builder& builder, Value source, Value positions, int axis) {
+  const auto [table, rows] = elements_at(builder, source, positions, axis);
+  return builder.add(Gather{0}, {table, rows});
+}
+
+Value gather_nd(Builder& builder, Value source, Value positions, int64_t batch_rank,
+                bool from_end) {
+  const auto [table, rows] = slices_at(builder, source, positions, batch_rank, from_end);
+  return builder.add(Gather{0}, {table, rows});
 }
 
 Value gather_batched(Builder& builder, Value source, Value positions, int axis, int batch_rank) {

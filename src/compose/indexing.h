@@ -8,6 +8,17 @@ namespace tenon {
 /// Refuses constant positions outside `[first, end)`. Those found only at run time give zeros.
 void require_positions_within(Value positions, const Expr& first, const Expr& end);
 
+/// A tensor as a table, and some of its rows. A row is negative where a position is out of range.
+struct Slices {
+  Value table;
+  Value rows;
+};
+
+/// What gather_elements and gather_nd pick.
+Slices elements_at(Builder& builder, Value source, Value positions, int axis);
+Slices slices_at(Builder& builder, Value source, Value positions, int64_t batch_rank,
+                 bool from_end);
+
 /// The element of `source` at each place of `positions`, with that position along `axis`.
 Value gather_elements(Builder& builder, Value source, Value positions, int axis);
 

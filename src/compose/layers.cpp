@@ -25,9 +25,11 @@ void pad_to_same(Window& window, const Shape& image_extents, const Shape& sizes,
     const Expr& extent = image_extents[axis];
     const int64_t stride = window.strides[axis];
     const Expr last_start = (ceil_div(extent, stride) - 1) * stride;
-    const Expr total = max(last_start + window.span(axis, sizes[axis]) - extent, 0);
+    const Expr overhang = last_start + window.span(axis, sizes[axis]) - extent;
+    const Expr total = max(overhang, 0);
     window.before[axis] = odd == OddPadding::after ? total / 2 : total - total / 2;
-    window.after[axis] = total - window.before[axis];
+    // Cropping what no window reads gives all layers of one stride one expression for their extent.
+    window.after[axis] = (extent.is_constant() ? total : overhang) - window.before[axis];
   }
 }
 

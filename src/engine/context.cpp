@@ -3,6 +3,7 @@
 #include "base/stopwatch.h"
 #include "engine/core.h"
 #include "engine/inputs.h"
+#include "engine/sizes.h"
 
 namespace tenon {
 namespace {
@@ -22,6 +23,8 @@ struct Context::State {
   std::shared_ptr<const EnginePlan> plan;
   /// Made when a plan is first run, and kept for when its shapes come back.
   std::map<const EnginePlan*, std::unique_ptr<Executor>> executors;
+  /// Whether the last run outgrew its plan. Capacities then only grow, so that the repeats end.
+  bool is_repeating = false;
 
   const PlanInfo& info() const {
     if (plan == nullptr) {
@@ -32,8 +35,65 @@ struct Context::State {
 
   void select(const std::vector<Extents>& shapes) {
     if (plan == nullptr || plan->record.input_shapes != shapes) {
-      plan = core->plan({shapes});
+      plan = latest_plan(shapes);
     }
+  }
+
+  /// The last one has the capacities that earlier runs found they needed.
+  std::shared_ptr<const EnginePlan> latest_plan(const std::vector<Extents>& shapes) const {
+    const auto plans = core->plans();
+    const auto found = std::find_if(plans.rbegin(), plans.rend(), [&](const auto& known) {
+      return known->record.input_shapes == shapes;
+    });
+    return found != plans.rend() ? *found : core->plan({shapes});
+  }
+
+  std::optional<std::vector<Extents>> output_shapes(std::span<const int64_t> sizes) {
+    std::vector<Extents> shapes;
+    for (const TensorInfo& output : info().outputs) {
+      shapes.push_back(output.shape);
+    }
+    if (plan->sizes.output_shapes.empty()) {
+      return shapes;
+    }
+    auto outcome = read_sizes(plan->sizes, sizes, {}, !std::exchange(is_repeating, false));
+    if (const auto* const capacities = std::get_if<Capacities>(&outcome)) {
+      const EnginePlan* const outgrown = plan.get();
+      plan = core->plan({.input_shapes = plan->record.input_shapes, .capacities = *capacities});
+      executors.erase(outgrown);
+      is_repeating = true;
+      return std::nullopt;
+    }
+    return std::get<std::vector<Extents>>(std::move(outcome));
+  }
+
+  /// Runs until every size fits, and trims the outputs.
+  NamedTensors run(const NamedTensors& inputs) {
+    while (true) {
+      Buffers buffers = prepare(inputs, false);
+      executor(buffers).run(buffers.input_addresses, buffers.output_addresses);
+      const auto reported = buffers.outputs.extract(std::string(sizes_label));
+      const auto shapes =
+          output_shapes(reported ? reported.mapped().values<int64_t>() : std::span<int64_t>());
+      if (!shapes) {
+        continue;
+      }
+      for (std::size_t number = 0; number < shapes->size(); ++number) {
+        Tensor& output = buffers.outputs.at(info().outputs[number].name);
+        output = trimmed(output, (*shapes)[number]);
+      }
+      return std::move(buffers.outputs);
+    }
+  }
+
+  /// Buffers to time runs with. Real inputs first get a plan that they fit in.
+  Buffers prepare_to_time(const NamedTensors& given) {
+    return located(core->origin(), [&] {
+      if (given.size() == core->inputs().size() && has_op<Extent>(core->portable().graph)) {
+        run(given);
+      }
+      return prepare(given, true);
+    });
   }
 
   Executor& executor(std::size_t inputs, std::size_t outputs) {
@@ -79,7 +139,7 @@ struct Context::State {
 Context::Context(std::shared_ptr<const EngineCore> core)
     : state_(std::make_unique<State>(std::move(core))) {
   if (const auto plans = state_->core->plans(); !plans.empty()) {
-    state_->plan = plans.front();
+    state_->select(plans.front()->record.input_shapes);
   }
 }
 
@@ -88,11 +148,11 @@ Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 NamedTensors Context::run(const NamedTensors& inputs) {
-  return located(state_->core->origin(), [&] {
-    Buffers buffers = state_->prepare(inputs, false);
-    run(buffers.input_addresses, buffers.output_addresses);
-    return std::move(buffers.outputs);
-  });
+  return located(state_->core->origin(), [&] { return state_->run(inputs); });
+}
+
+std::optional<std::vector<Extents>> Context::output_shapes(std::span<const int64_t> sizes) {
+  return located(state_->core->origin(), [&] { return state_->output_shapes(sizes); });
 }
 
 void Context::set_input_shapes(const std::vector<Extents>& shapes) {
@@ -114,8 +174,7 @@ void Context::enqueue(std::span<const void* const> inputs, std::span<void* const
 }
 
 Timing Context::benchmark(const NamedTensors& inputs, double seconds) {
-  const Buffers buffers =
-      located(state_->core->origin(), [&] { return state_->prepare(inputs, true); });
+  const Buffers buffers = state_->prepare_to_time(inputs);
   Executor& executor = state_->executor(buffers);
   const auto time = [&](int count) {
     return executor.time(buffers.input_addresses, buffers.output_addresses, count);
@@ -138,8 +197,7 @@ Timing Context::benchmark(const NamedTensors& inputs, double seconds) {
 }
 
 std::vector<KernelTime> Context::profile(const NamedTensors& inputs) {
-  const Buffers buffers =
-      located(state_->core->origin(), [&] { return state_->prepare(inputs, true); });
+  const Buffers buffers = state_->prepare_to_time(inputs);
   const Peaks peaks =
       state_->core->backend().peaks(storage_for(state_->core->portable().precision));
   std::vector<KernelTime> times;

@@ -51,7 +51,8 @@ EngineCore::EngineCore(Portable portable, std::unique_ptr<Backend> backend,
 std::shared_ptr<const EnginePlan> EngineCore::plan(const PlanRequest& request) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& known : plans_) {
-    if (known->record.input_shapes == request.input_shapes) {
+    if (known->record.input_shapes == request.input_shapes &&
+        known->record.capacities == request.capacities) {
       return known;
     }
   }
@@ -90,10 +91,12 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   log(logger_, Severity::info, "planning for the input shapes {} on {}", request.input_shapes,
       backend_->target());
   report_progress(logger_, "planning", 0);
+  SizeReport sizes = make_static(bound, request.capacities, logger_);
   const auto schedule = std::make_shared<const Schedule>(
       make_schedule(bound, *backend_, portable_.precision, logger_));
   EnginePlan result{.info{input_infos(bound), output_infos(bound), {}, schedule->arena_bytes},
-                    .record{request.input_shapes}};
+                    .record{.input_shapes = request.input_shapes, .capacities = request.capacities},
+                    .sizes = std::move(sizes)};
 
   std::vector<Choice> choices = find_choices(*backend_, *schedule);
   const bool can_time = !backend_->hardware().empty();

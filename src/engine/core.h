@@ -6,6 +6,7 @@
 
 #include "base/disk_cache.h"
 #include "engine/engine_file.h"
+#include "passes/pad_to_bounds.h"
 #include "tenon/engine.h"
 
 namespace tenon {
@@ -14,6 +15,8 @@ struct EnginePlan {
   PlanInfo info;
   PlanRecord record;
   std::shared_ptr<const Plan> plan;
+  /// Empty unless sizes depend on data.
+  SizeReport sizes;
 };
 
 /// How a plan's tactics are to be chosen.
@@ -25,6 +28,7 @@ struct PlanRequest {
   std::vector<std::optional<Tensor>> samples;
   /// A saved plan to take them from instead.
   const PlanRecord* saved = nullptr;
+  Capacities capacities;
 };
 
 /// What an Engine is: a portable graph, a device, and the plans made for it so far.

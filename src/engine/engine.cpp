@@ -19,7 +19,9 @@ Engine Engine::load(const std::filesystem::path& path, const RuntimeOptions& opt
           path.string(), file.saved.target, core->backend().target());
     }
     for (const PlanRecord& record : file.saved.plans) {
-      core->plan({.input_shapes = record.input_shapes, .saved = same_target ? &record : nullptr});
+      core->plan({.input_shapes = record.input_shapes,
+                  .saved = same_target ? &record : nullptr,
+                  .capacities = record.capacities});
     }
     return Engine(std::move(core));
   });

@@ -132,6 +132,11 @@ void write_engine_file(const std::filesystem::path& path, const Portable& portab
   manifest.set_target(saved.target);
   for (const PlanRecord& plan : saved.plans) {
     engine_file::Plan* const message = manifest.add_plans();
+    for (const auto& [symbol, size] : plan.capacities) {
+      engine_file::Capacity* const capacity = message->add_capacities();
+      capacity->set_symbol(symbol);
+      capacity->set_size(size);
+    }
     for (const Extents& shape : plan.input_shapes) {
       write_shape(shape, message->add_input_shapes());
     }
@@ -198,6 +203,9 @@ EngineFile read_engine_file(const std::filesystem::path& path) {
   }
   for (const engine_file::Plan& message : manifest.plans()) {
     PlanRecord plan{{}, read_entries(message.tactics()), read_entries(message.binaries())};
+    for (const engine_file::Capacity& capacity : message.capacities()) {
+      plan.capacities[capacity.symbol()] = std::max<int64_t>(capacity.size(), 1);
+    }
     std::ranges::transform(message.input_shapes(), std::back_inserter(plan.input_shapes),
                            read_shape);
     contents.saved.plans.push_back(std::move(plan));

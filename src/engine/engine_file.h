@@ -23,6 +23,8 @@ struct PlanRecord {
   /// By each Choice's key.
   std::map<std::string, std::string> tactics;
   Binaries binaries;
+  /// The room for each size that has no upper bound, where it is not the first guess.
+  std::map<std::string, int64_t> capacities;
 };
 
 struct SavedPlans {

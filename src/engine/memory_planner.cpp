@@ -14,7 +14,7 @@ struct Lifetime {
   int last_stage;
 };
 
-struct Extent {
+struct Region {
   int64_t start;
   int64_t end;
 };
@@ -40,14 +40,14 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule) {
   return lifetimes;
 }
 
-int64_t lowest_gap(std::vector<Extent> taken, int64_t bytes) {
-  std::ranges::sort(taken, {}, &Extent::start);
+int64_t lowest_gap(std::vector<Region> taken, int64_t bytes) {
+  std::ranges::sort(taken, {}, &Region::start);
   int64_t start = 0;
-  for (const Extent& extent : taken) {
-    if (extent.start >= start + bytes) {
+  for (const Region& region : taken) {
+    if (region.start >= start + bytes) {
       break;
     }
-    start = std::max(start, extent.end);
+    start = std::max(start, region.end);
   }
   return start;
 }
@@ -59,10 +59,10 @@ int64_t plan_memory(Schedule& schedule) {
   std::vector<Lifetime> lifetimes = find_lifetimes(schedule);
   std::ranges::stable_sort(lifetimes, std::greater{}, &Lifetime::bytes);
   const int stages = schedule.kernels.empty() ? 0 : schedule.kernels.back().stage + 1;
-  std::vector<std::vector<Extent>> taken_in_stage(stages);
+  std::vector<std::vector<Region>> taken_in_stage(stages);
   Extents alive(stages + 1, 0);
   for (const Lifetime& lifetime : lifetimes) {
-    std::vector<Extent> taken;
+    std::vector<Region> taken;
     for (int stage = lifetime.first_stage; stage <= lifetime.last_stage; ++stage) {
       taken.insert(taken.end(), taken_in_stage[stage].begin(), taken_in_stage[stage].end());
     }

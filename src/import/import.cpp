@@ -32,7 +32,8 @@ const ImporterTable& importers_of(Dialect dialect) {
   static const ImporterTable tensorflow =
       join({tensorflow_array_importers(), tensorflow_image_importers(), tensorflow_cell_importers(),
             tensorflow_quantization_importers(), tensorflow_math_importers(),
-            tensorflow_layer_importers()});
+            tensorflow_layer_importers(), tensorflow_box_importers(),
+            tensorflow_scatter_importers(), tensorflow_selection_importers()});
   return tensorflow;
 }
 

@@ -6,6 +6,9 @@
 namespace tenon {
 
 ImporterTable tensorflow_array_importers();
+ImporterTable tensorflow_box_importers();
+ImporterTable tensorflow_scatter_importers();
+ImporterTable tensorflow_selection_importers();
 ImporterTable tensorflow_cell_importers();
 ImporterTable tensorflow_quantization_importers();
 ImporterTable tensorflow_image_importers();

@@ -1,5 +1,6 @@
 #include "import/node_reader.h"
 
+#include "compose/sizes.h"
 #include "reference/fold.h"
 
 namespace tenon {
@@ -21,22 +22,29 @@ std::vector<Value> NodeReader::inputs(int first, int end) const {
 }
 
 Shape NodeReader::dimensions(int number) const {
-  if (element_count(input(number).shape()) == 0) {
-    return {};
+  return element_count(input(number).shape()) == 0 ? Shape{}
+                                                   : dimensions_of(builder_, input(number));
+}
+
+Shape NodeReader::sizes(int number) const {
+  return element_count(input(number).shape()) == 0 ? Shape{} : sizes_of(builder_, input(number));
+}
+
+Expr NodeReader::size(int number) const {
+  const Shape values = sizes(number);
+  if (values.size() != 1) {
+    throw error("input {} must be one integer, not {}", number, input(number));
   }
-  std::optional<Shape> known = symbolic_value(input(number));
-  if (!known) {
-    throw not_known_at_import(number);
-  }
-  return std::move(*known);
+  return values.front();
 }
 
 Extents NodeReader::integers(int number) const {
-  const Shape known = dimensions(number);
-  if (!is_static(known)) {
+  const std::optional<Shape> known =
+      element_count(input(number).shape()) == 0 ? Shape{} : symbolic_value(input(number));
+  if (!known || !is_static(*known)) {
     throw not_known_at_import(number);
   }
-  return to_extents(known);
+  return to_extents(*known);
 }
 
 int64_t NodeReader::integer(int number) const {

@@ -30,8 +30,11 @@ class NodeReader {
   std::vector<Value> inputs(int first, int end) const;
   std::vector<Value> inputs() const { return inputs(0, input_count()); }
 
-  /// An input whose elements must be known at import, as numbers or in terms of dimensions.
+  /// An input's elements as dimensions. Those that depend on data get symbols.
   Shape dimensions(int number) const;
+  /// The same for elements that must not be negative, whose expressions are simpler.
+  Shape sizes(int number) const;
+  Expr size(int number) const;
   /// An input whose elements must be known at import as numbers.
   Extents integers(int number) const;
   int64_t integer(int number) const;

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/node_reader.h"
+#include "reference/fold.h"
 
 namespace tenon {
 namespace {
@@ -13,8 +15,27 @@ Expr read_dimension(const NodeReader& node, int number) {
   return values.size() == 1 ? values.front() : node.integer(number);
 }
 
+bool is_known(Value value) {
+  return is_real(value.element()) ? uniform_value(value).has_value()
+                                  : symbolic_value(value).has_value();
+}
+
+/// The length of a range that only the data decides.
+Expr computed_length(Builder& builder, const NodeReader& node) {
+  using F = ScalarFunction;
+  const auto operand = [&](int number) {
+    const Value given = reshape(builder, node.input(number), {});
+    return Formula(builder, is_real(given.element()) ? given : cast(builder, given, DataType::i64));
+  };
+  const Formula rounded_up = (operand(0) - operand(1)).call(F::floor_div, operand(2)).call(F::neg);
+  return builder.extent(cast(builder, rounded_up, DataType::i64));
+}
+
 /// How many elements a range has, reckoned in its own type.
-Expr range_length(const NodeReader& node) {
+Expr range_length(Builder& builder, const NodeReader& node) {
+  if (!is_known(node.input(0)) || !is_known(node.input(1)) || !uniform_value(node.input(2))) {
+    return computed_length(builder, node);
+  }
   const DataType type = node.input(0).element();
   const double step = node.real(2);
   if (step == 0) {
@@ -38,7 +59,7 @@ Expr range_length(const NodeReader& node) {
 }  // namespace
 
 Formula import_range(Builder& builder, const NodeReader& node) {
-  const Expr length = range_length(node);
+  const Expr length = range_length(builder, node);
   const Value positions = builder.add(Iota{{{length}, {Expr::index(0, length)}}});
   return node[0] + node[2] * cast(builder, positions, node.input(0).element());
 }

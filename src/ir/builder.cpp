@@ -27,6 +27,33 @@ Value Builder::view(Value source, IndexMap map, double fill) {
   return add(View{std::move(map), used_fill}, {source});
 }
 
+Expr Builder::extent(Value count, const Expr& bound) {
+  const std::string origin = sources_.empty() ? "size" : sources_.front();
+  const Extent op{fmt::format("{}#{}", origin, extent_count_++), bound};
+  if (const auto* const known = count.produced_by<Constant>()) {
+    return op.clamped(known->value.to_vector<int64_t>().front());
+  }
+  graph_.append(op, {count}, sources_);
+  return Expr::symbol(op.symbol);
+}
+
+Expr Builder::element_extent(Value integers, int64_t element, bool negated) {
+  const auto [known, is_new] =
+      element_extents_.try_emplace({integers.node, integers.port, element, negated});
+  if (is_new) {
+    const Value picked = view(integers, {{}, delinearize(element, integers.shape())});
+    Value wide = add(Cast{DataType::i64}, {picked});
+    if (size_of(integers.element()) == sizeof(int64_t)) {
+      // Exporters write "to the end" as the largest integer, on which arithmetic would overflow.
+      constexpr double beyond_any_axis = 0x1p40;
+      wide = add(Elementwise{ScalarFunction::min}, {wide, scalar(DataType::i64, beyond_any_axis)});
+      wide = add(Elementwise{ScalarFunction::max}, {wide, scalar(DataType::i64, -beyond_any_axis)});
+    }
+    known->second = extent(negated ? add(Elementwise{ScalarFunction::neg}, {wide}) : wide);
+  }
+  return known->second;
+}
+
 void Builder::require_equal(const Expr& left, const Expr& right,
                             const std::function<Error()>& failure) {
   if (provably_different(left, right)) {

@@ -30,6 +30,12 @@ class Builder {
   /// A view, or `source` itself if the map changes nothing.
   Value view(Value source, IndexMap map, double fill = 0);
 
+  /// A new symbol for a scalar integer, clamped as Extent does.
+  Expr extent(Value count, const Expr& bound = Extent::unbounded);
+  /// The same for one element of an integer tensor, or for its negation. Asking again gives the same
+  /// symbol, so that shapes which share a size are seen to.
+  Expr element_extent(Value integers, int64_t element, bool negated);
+
   /// Demands that two dimensions be equal: now if that can be decided, else when shapes are bound.
   void require_equal(const Expr& left, const Expr& right, const std::function<Error()>& failure);
 
@@ -37,6 +43,8 @@ class Builder {
   Graph& graph_;
   Rule fold_;
   Sources sources_;
+  int extent_count_ = 0;
+  std::map<std::tuple<const Node*, int, int64_t, bool>, Expr> element_extents_;
 };
 
 }  // namespace tenon

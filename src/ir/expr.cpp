@@ -260,6 +260,18 @@ Expr with_bindings(const Expr& value, const Bindings& bindings) {
   });
 }
 
+void collect_symbols(const Expr& value, Symbols& symbols) {
+  for (const Term& term : value.terms()) {
+    for (const AtomPointer& atom : term.factors) {
+      if (atom->kind == Atom::Kind::symbol) {
+        symbols.insert(atom->name);
+      }
+      collect_symbols(atom->left, symbols);
+      collect_symbols(atom->right, symbols);
+    }
+  }
+}
+
 std::optional<Extents> linear_strides(const Expr& value, int rank) {
   Extents strides(rank, 0);
   for (const Term& term : value.terms()) {

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -122,6 +123,11 @@ using Bindings = std::map<std::string, Expr>;
 
 /// Replaces the symbols that `bindings` names.
 Expr with_bindings(const Expr& value, const Bindings& bindings);
+
+using Symbols = std::set<std::string>;
+
+/// Adds the symbols that an expression mentions, also in the extents of its index variables.
+void collect_symbols(const Expr& value, Symbols& symbols);
 
 /// The coefficient of each of `rank` index variables, if the expression is linear in them.
 std::optional<Extents> linear_strides(const Expr& value, int rank);

@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 namespace tenon {
@@ -33,7 +34,7 @@ void release(Node& unused) {
 
 template <typename T>
 void bind_attribute(T& value, const Bindings& bindings) {
-  if constexpr (std::is_same_v<T, Shape> || std::is_same_v<T, IndexMap>) {
+  if constexpr (std::is_same_v<T, Expr> || std::is_same_v<T, Shape> || std::is_same_v<T, IndexMap>) {
     value = with_bindings(std::as_const(value), bindings);
   } else if constexpr (std::is_same_v<T, TensorType>) {
     bind_attribute(value.shape, bindings);
@@ -47,7 +48,9 @@ void bind_attribute(T& value, const Bindings& bindings) {
 template <typename T>
 bool is_bound_attribute(const T& value) {
   bool bound = true;
-  if constexpr (std::is_same_v<T, Shape>) {
+  if constexpr (std::is_same_v<T, Expr>) {
+    bound = value.is_constant();
+  } else if constexpr (std::is_same_v<T, Shape>) {
     bound = is_static(value);
   } else if constexpr (std::is_same_v<T, IndexMap>) {
     bound = is_bound(value);
@@ -63,7 +66,46 @@ bool is_bound_attribute(const T& value) {
   return bound;
 }
 
+template <typename T>
+void collect_attribute_symbols(const T& value, Symbols& symbols) {
+  if constexpr (std::is_same_v<T, Expr>) {
+    collect_symbols(value, symbols);
+  } else if constexpr (std::is_same_v<T, Shape>) {
+    for (const Expr& item : value) {
+      collect_symbols(item, symbols);
+    }
+  } else if constexpr (std::is_same_v<T, IndexMap>) {
+    for (const Shape* const part : {&value.shape, &value.source, &value.guards}) {
+      collect_attribute_symbols(*part, symbols);
+    }
+  } else if constexpr (std::is_same_v<T, TensorType>) {
+    collect_attribute_symbols(value.shape, symbols);
+  } else if constexpr (std::is_same_v<T, Node>) {
+    std::visit([&](const auto& op) { collect_attribute_symbols(op, symbols); }, value.op);
+    for (const TensorType& result : value.results) {
+      collect_attribute_symbols(result, symbols);
+    }
+  } else if constexpr (std::is_same_v<T, Subgraph>) {
+    for (const auto& node : value->nodes()) {
+      collect_attribute_symbols(*node, symbols);
+    }
+    for (const Requirement& requirement : value->requirements()) {
+      collect_symbols(requirement.zero, symbols);
+    }
+  } else if constexpr (HasAttributes<T>) {
+    for_each_attribute(value, [&](auto, const auto& member) { collect_attribute_symbols(member, symbols); });
+  }
+}
+
+/// The uses that a node has without any reader.
+int own_uses(const Op& op) { return std::holds_alternative<Extent>(op) ? 1 : 0; }
+
 }  // namespace
+
+Op with_bindings(Op op, const Bindings& bindings) {
+  std::visit([&](auto& known) { bind_attribute(known, bindings); }, op);
+  return op;
+}
 
 bool is_bound(const Op& op) {
   return std::visit([](const auto& known) { return is_bound_attribute(known); }, op);
@@ -102,8 +144,9 @@ Node& Graph::append(Op op, std::vector<Value> operands, Sources sources) {
   for (const Value operand : operands) {
     ++operand.node->uses;
   }
+  const int uses = own_uses(op);
   return *nodes_.emplace_back(std::make_unique<Node>(
-      Node{std::move(op), std::move(operands), std::move(results), std::move(sources)}));
+      Node{std::move(op), std::move(operands), std::move(results), std::move(sources), uses}));
 }
 
 void Graph::add_output(std::string label, Value value) {
@@ -127,7 +170,7 @@ bool Graph::replace_nodes(const std::function<std::optional<Value>(Node&)>& repl
   std::vector<std::unique_ptr<Node>> pending = std::exchange(nodes_, {});
   for (std::unique_ptr<Node>& node : pending) {
     std::ranges::for_each(node->operands, resolve);
-    const bool eligible = node->uses > 0 && node->results.size() == 1;
+    const bool eligible = node->uses > 0 && node->results.size() == 1 && node->as<Extent>() == nullptr;
     if (const std::optional<Value> replacement = eligible ? replace(*node) : std::nullopt) {
       replacement->node->uses += std::exchange(node->uses, 0);
       replacements.emplace(node.get(), *replacement);
@@ -149,34 +192,70 @@ void Graph::remove_dead_nodes() {
       release(*node);
     }
   }
+  if (has_op<Extent>(*this)) {
+    release_unused_extents();
+  }
   std::erase_if(nodes_, [](const std::unique_ptr<Node>& node) {
     return node->uses == 0 && node->as<Input>() == nullptr;
   });
 }
 
+void Graph::release_unused_extents() {
+  Symbols used;
+  for (const Requirement& requirement : requirements_) {
+    collect_symbols(requirement.zero, used);
+  }
+  for (const Value input : inputs()) {
+    collect_attribute_symbols(input.type(), used);
+  }
+  for (const auto& node : nodes_ | std::views::reverse) {
+    const auto* const extent = node->as<Extent>();
+    if (extent != nullptr && node->uses == 1 && !used.contains(extent->symbol)) {
+      node->uses = 0;
+      release(*node);
+    } else if (node->uses > 0) {
+      collect_attribute_symbols(*node, used);
+    }
+  }
+}
+
 namespace {
 
-std::vector<std::string> values_of(const Bindings& bindings) {
+/// The values of the symbols that an expression mentions.
+std::vector<std::string> values_in(const Expr& value, const Bindings& bindings) {
+  Symbols symbols;
+  collect_symbols(value, symbols);
   std::vector<std::string> values;
-  for (const auto& [symbol, value] : bindings) {
-    values.push_back(fmt::format("${} is {}", symbol, value));
+  for (const std::string& symbol : symbols) {
+    if (const auto found = bindings.find(symbol); found != bindings.end()) {
+      values.push_back(fmt::format("${} is {}", symbol, found->second));
+    }
   }
   return values;
 }
 
 }  // namespace
 
-Graph with_bindings(const Graph& graph, const Bindings& bindings) {
-  Graph bound;
-  for (const Requirement& requirement : graph.requirements()) {
+std::vector<Requirement> with_bindings(const std::vector<Requirement>& requirements,
+                                       const Bindings& bindings) {
+  std::vector<Requirement> open;
+  for (const Requirement& requirement : requirements) {
     const Expr zero = with_bindings(requirement.zero, bindings);
     if (provably_different(zero, 0)) {
       throw Error(requirement.failure)
-          .note(fmt::format("here {}", fmt::join(values_of(bindings), ", ")));
+          .note(fmt::format("here {}", fmt::join(values_in(requirement.zero, bindings), ", ")));
     }
     if (zero != 0) {
-      bound.add_requirement({zero, requirement.failure});
+      open.push_back({zero, requirement.failure});
     }
+  }
+  return open;
+}
+
+Graph with_bindings(const Graph& graph, const Bindings& bindings) {
+  Graph bound;
+  for (Requirement& requirement : with_bindings(graph.requirements(), bindings)) {
+    bound.add_requirement(std::move(requirement));
   }
   std::unordered_map<const Node*, Node*> copies;
   const auto copy_of = [&](Value value) { return Value{copies.at(value.node), value.port}; };
@@ -184,9 +263,7 @@ Graph with_bindings(const Graph& graph, const Bindings& bindings) {
     std::vector<Value> operands(node->operands.size());
     std::ranges::transform(node->operands, operands.begin(), copy_of);
     located(describe(node->sources), [&] {
-      Op op = node->op;
-      std::visit([&](auto& known) { bind_attribute(known, bindings); }, op);
-      copies[node.get()] = &bound.append(std::move(op), std::move(operands), node->sources);
+      copies[node.get()] = &bound.append(with_bindings(node->op, bindings), std::move(operands), node->sources);
     });
   }
   for (const Output& output : graph.outputs()) {
@@ -204,7 +281,7 @@ void verify(const Graph& graph) {
   };
   for (const auto& node : graph.nodes()) {
     std::ranges::for_each(node->operands, use);
-    uses[node.get()] = 0;
+    uses[node.get()] = own_uses(node->op);
     try {
       // A rewrite may swap an extent for another that a requirement makes equal, hence no ==.
       const Types inferred = infer(node->op, operand_types(node->operands));

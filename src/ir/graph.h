@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -44,7 +45,7 @@ struct Node {
   std::vector<Value> operands;
   Types results;
   Sources sources;
-  /// How many operands and graph outputs refer to this node.
+  /// How many operands and graph outputs refer to this node. An Extent's symbol counts as one more.
   int uses = 0;
 
   template <typename T>
@@ -97,6 +98,8 @@ class Graph {
   void remove_dead_nodes();
 
  private:
+  void release_unused_extents();
+
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Output> outputs_;
   std::vector<Requirement> requirements_;
@@ -104,6 +107,18 @@ class Graph {
 
 /// A copy with symbols replaced. Throws Error, naming the source node, if the shapes do not fit.
 Graph with_bindings(const Graph& graph, const Bindings& bindings);
+
+Op with_bindings(Op op, const Bindings& bindings);
+/// The requirements that stay open with these bindings. Throws Error if one fails.
+std::vector<Requirement> with_bindings(const std::vector<Requirement>& requirements,
+                                       const Bindings& bindings);
+
+/// Whether a node of the graph itself is a `T`.
+template <typename T>
+bool has_op(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(),
+                             [](const auto& node) { return std::holds_alternative<T>(node->op); });
+}
 
 /// Whether no symbols are left in an op's attributes.
 bool is_bound(const Op& op);

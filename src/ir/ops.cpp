@@ -35,6 +35,12 @@ void require_domain(ScalarFunction function, const TensorType& type) {
   }
 }
 
+void require_narrow_positions(const Expr& length) {
+  if (length.bounds().low > std::numeric_limits<std::int32_t>::max()) {
+    throw error("cannot rank {} elements, since positions have 32 bits", length);
+  }
+}
+
 bool may_be_equal(std::span<const Expr> first, std::span<const Expr> second) {
   return std::ranges::equal(first, second, std::not_fn(provably_different));
 }
@@ -323,6 +329,70 @@ TensorType Normalize::infer(const Types& operands) const {
     throw error("{} is not defined for {}", name_of(kind), operands[0].element);
   }
   return operands[0];
+}
+
+TensorType Scan::infer(const Types& operands) const {
+  require_count(operands, 1);
+  require_axis(axis, operands[0]);
+  require_domain(combine, operands[0]);
+  identity_of(combine, operands[0].element);
+  return operands[0];
+}
+
+TensorType Sort::infer(const Types& operands) const {
+  require_count(operands, 1);
+  require_axis(axis, operands[0]);
+  Shape shape = operands[0].shape;
+  require_narrow_positions(shape[axis]);
+  if ((shape[axis] - count).bounds().high < 0) {
+    throw error("cannot take {} elements along axis {} of {}", count, axis, operands[0]);
+  }
+  shape[axis] = count;
+  return {DataType::i32, shape};
+}
+
+TensorType Scatter::infer(const Types& operands) const {
+  require_count(operands, 3);
+  const TensorType& data = operands[0];
+  const TensorType& rows = operands[1];
+  const TensorType& updates = operands[2];
+  require_same_element(data, updates);
+  require_domain(combine, data);
+  if (combine != replace) {
+    identity_of(combine, data.element);
+  }
+  if (data.rank() != 3 || rows.rank() != 2 || rows.element != DataType::i64 ||
+      provably_different(rows.shape[0], data.shape[0]) ||
+      !may_be_equal(updates.shape, Shape{data.shape[0], rows.shape[1], data.shape[2]})) {
+    throw error("cannot scatter {} to the rows {} of {}", updates, rows, data);
+  }
+  return data;
+}
+
+TensorType Suppress::infer(const Types& operands) const {
+  require_count(operands, 3);
+  const Shape& scores = operands[0].shape;
+  if (scores.size() != 2) {
+    throw error("expected a row of scores for each problem, found {}", operands[0]);
+  }
+  require_narrow_positions(scores[1]);
+  require_matching({{DataType::f32, scores},
+                    {DataType::f32, {scores[0], scores[1], 4}},
+                    {DataType::f32, {scores[0], 3}}},
+                   operands);
+  return {gives_scores ? DataType::f32 : DataType::i32, {scores[0], limit}};
+}
+
+TensorType Extent::infer(const Types& operands) const {
+  require_count(operands, 1);
+  if (!is_integer(operands[0].element) || operands[0].rank() != 0) {
+    throw error("${} must be one integer, not {}", symbol, operands[0]);
+  }
+  return {DataType::i64, {}};
+}
+
+Expr Extent::clamped(const Expr& value) const {
+  return max(bound == unbounded ? value : min(value, bound), 0);
 }
 
 Types If::infer(const Types& operands) const {

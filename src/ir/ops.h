@@ -228,6 +228,73 @@ struct Normalize {
   TensorType infer(const Types& operands) const;
 };
 
+/// Each element combined with all those before it along `axis`.
+struct Scan {
+  static constexpr std::string_view name = "scan";
+  ScalarFunction combine = ScalarFunction::add;
+  int axis = 0;
+
+  static constexpr std::tuple attributes{Attribute{"combine", &Scan::combine},
+                                         Attribute{"axis", &Scan::axis}};
+  TensorType infer(const Types& operands) const;
+};
+
+/// The positions of the first `count` elements of each line along `axis`, in sorted order. Equal
+/// elements keep their order, and NaN is the greatest.
+struct Sort {
+  static constexpr std::string_view name = "sort";
+  int axis = 0;
+  bool descending = false;
+  Expr count;
+
+  static constexpr std::tuple attributes{Attribute{"axis", &Sort::axis},
+                                         Attribute{"descending", &Sort::descending},
+                                         Attribute{"count", &Sort::count}};
+  TensorType infer(const Types& operands) const;
+};
+
+/// Combines updates, in their order, into the rows that they name. Operands: the data [G, N, C],
+/// the rows [G, U] and the updates [G, U, C]. A row out of range is ignored. The rows must not
+/// decrease, so that each result can look up its own updates and nothing needs atomics.
+struct Scatter {
+  static constexpr std::string_view name = "scatter";
+  /// As `combine`, makes each update take the place of what is there.
+  static constexpr ScalarFunction replace = ScalarFunction::select;
+  ScalarFunction combine = replace;
+
+  static constexpr std::tuple attributes{Attribute{"combine", &Scatter::combine}};
+  TensorType infer(const Types& operands) const;
+};
+
+/// Greedy non-maximum suppression of P independent problems. Operands: scores [P, N], boxes
+/// [P, N, 4] as two opposite corners, and the fields of scalar::SuppressionRule [P, 3]. The result
+/// [P, limit] holds the positions of the chosen boxes, best first, and then -1.
+struct Suppress {
+  static constexpr std::string_view name = "suppress";
+  Expr limit;
+  /// Gives their decayed scores instead, and then zeros.
+  bool gives_scores = false;
+
+  static constexpr std::tuple attributes{Attribute{"limit", &Suppress::limit},
+                                         Attribute{"gives_scores", &Suppress::gives_scores}};
+  TensorType infer(const Types& operands) const;
+};
+
+/// Defines `symbol`, for the nodes after it, as its integer operand clamped to between 0 and
+/// `bound`. That is also its result. It lives as long as its symbol is in use.
+struct Extent {
+  static constexpr std::string_view name = "extent";
+  static constexpr int64_t unbounded = -1;
+  std::string symbol;
+  Expr bound = unbounded;
+
+  static constexpr std::tuple attributes{Attribute{"symbol", &Extent::symbol},
+                                         Attribute{"bound", &Extent::bound}};
+  TensorType infer(const Types& operands) const;
+  /// The symbol's value, given the operand's.
+  Expr clamped(const Expr& value) const;
+};
+
 /// A nested graph sees only its own inputs, so it can be rewritten and planned by itself.
 using Subgraph = std::shared_ptr<const Graph>;
 
@@ -254,7 +321,7 @@ struct Loop {
 };
 
 using Op = std::variant<Input, Constant, Dims, Iota, View, Elementwise, Cast, Concat, Gather, Conv,
-                        MatMul, Pool, Reduce, Normalize, If, Loop>;
+                        MatMul, Pool, Reduce, Normalize, Scan, Sort, Scatter, Suppress, Extent, If, Loop>;
 
 std::string_view name_of(const Op& op);
 

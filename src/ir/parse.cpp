@@ -138,6 +138,13 @@ class Parser {
     number = scanner_.number<T>();
   }
 
+  void parse(bool& truth) {
+    truth = scanner_.accept("true");
+    if (!truth) {
+      scanner_.expect("false");
+    }
+  }
+
   void parse(std::string& text) { text = scanner_.string(); }
   void parse(AxisRoles& roles) { roles.letters = scanner_.word(); }
   void parse(Expr& value) { value = sum(); }

@@ -223,6 +223,21 @@ std::string describe(const Kernel& kernel) {
             return fmt::format("attention {}, {} to {}", fmt::join(kernel.operands[3].shape, "x"),
                                kernel.operands[0].shape.back(), shape[2]);
           },
+          [&](const Scanning& problem) {
+            return fmt::format("{}-scan {}x{}", name_of(problem.combine), shape[1], shape[2]);
+          },
+          [&](const Sorting& problem) {
+            return fmt::format("sort {} {}x{} to {}", problem.descending ? "down" : "up", shape[1],
+                               kernel.operands[0].shape[2], shape[2]);
+          },
+          [&](const Scattering& problem) {
+            return fmt::format("{}-scatter {} to {}", name_of(problem.combine),
+                               kernel.operands[1].shape[1], fmt::join(shape, "x"));
+          },
+          [&](const Suppression& problem) {
+            return fmt::format("suppress {}x{} to {} {}", shape[1], kernel.operands[0].shape[2],
+                               shape[2], problem.gives_scores ? "scores" : "boxes");
+          },
           [&](const Normalization& problem) {
             return fmt::format("{} {}x{}", name_of(problem.kind), shape[1], shape[2]);
           }},

@@ -106,8 +106,30 @@ struct ContractionThenStencil {
   Stencil stencil;
 };
 
+/// Along each row of an operand over (1, row, column).
+struct Scanning {
+  ScalarFunction combine;
+};
+
+/// Along each row of an operand over (1, row, column), which may be longer than the result's.
+struct Sorting {
+  bool descending;
+};
+
+/// Operands: the data over (group, row, column), the rows to update over (group, update), and the
+/// updates over (group, update, column).
+struct Scattering {
+  ScalarFunction combine;
+};
+
+/// A problem for each row. Operands: scores over (1, row, box), boxes over (row, box, 4), and rules
+/// over (row, 3).
+struct Suppression {
+  bool gives_scores;
+};
+
 using Problem = std::variant<Pointwise, Contraction, Stencil, Reduction, Normalization, Attention,
-                             ContractionThenStencil>;
+                             ContractionThenStencil, Scanning, Sorting, Scattering, Suppression>;
 
 /// One dominant op, with its fused neighbours as programs.
 struct Kernel {

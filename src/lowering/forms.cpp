@@ -118,18 +118,53 @@ Form reduce_form(const Node& node, const Reduce& reduce, const AxisOrder& order)
       regroup({1, count(outer), count(inner)}, node.shape(), all)};
 }
 
-Form normalize_form(const Node& node, const Normalize& normalize, const AxisOrder& order) {
-  const Expr& length = node.shape()[normalize.axis];
-  const IndexMap lines =
-      regroup({1, element_count(node.shape()) / length, length}, node.shape(), order);
-  return {Normalization{normalize.kind, normalize.epsilon}, {{lines, OperandUse::streamed}}, lines};
+/// A problem on each line along `axis`, which is the last of `order`.
+Form line_form(const Node& node, const Problem& problem, int axis, const AxisOrder& order) {
+  const auto lines = [&](const Shape& shape) {
+    return regroup({1, element_count(shape) / shape[axis], shape[axis]}, shape, order);
+  };
+  return {problem, {{lines(node.operands[0].shape()), OperandUse::streamed}}, lines(node.shape())};
+}
+
+/// An operand whose elements a kernel picks as it likes.
+OperandForm table_form(Value table) {
+  return {IndexMap::identity(table.shape()), OperandUse::image, first_integers(table.rank())};
+}
+
+Form scatter_form(const Node& node, const Scatter& scatter) {
+  const IndexMap whole = IndexMap::identity(node.shape());
+  return {Scattering{scatter.combine},
+          {{whole, OperandUse::streamed}, table_form(node.operands[1]), table_form(node.operands[2])},
+          whole};
+}
+
+Form suppress_form(const Node& node, const Suppress& suppress) {
+  const auto in_one_group = [](const Shape& shape) {
+    return IndexMap::reshape(shape, {1, shape[0], shape[1]});
+  };
+  return {Suppression{suppress.gives_scores},
+          {{in_one_group(node.operands[0].shape()), OperandUse::streamed},
+           table_form(node.operands[1]),
+           table_form(node.operands[2])},
+          in_one_group(node.shape())};
 }
 
 }  // namespace
 
+std::optional<int> line_axis(const Node& node) {
+  if (const auto* const normalize = node.as<Normalize>()) {
+    return normalize->axis;
+  }
+  if (const auto* const scan = node.as<Scan>()) {
+    return scan->axis;
+  }
+  const auto* const sort = node.as<Sort>();
+  return sort != nullptr ? std::optional(sort->axis) : std::nullopt;
+}
+
 bool is_dominant(const Node& node) {
   return node.as<Conv>() != nullptr || node.as<Pool>() != nullptr || node.as<MatMul>() != nullptr ||
-         node.as<Reduce>() != nullptr || node.as<Normalize>() != nullptr;
+         node.as<Reduce>() != nullptr || node.as<Scatter>() != nullptr || node.as<Suppress>() != nullptr || line_axis(node);
 }
 
 Form form_of(const Node& node, const AxisOrder& order) {
@@ -146,7 +181,19 @@ Form form_of(const Node& node, const AxisOrder& order) {
     return reduce_form(node, *reduce, order);
   }
   if (const auto* const normalize = node.as<Normalize>()) {
-    return normalize_form(node, *normalize, order);
+    return line_form(node, Normalization{normalize->kind, normalize->epsilon}, normalize->axis, order);
+  }
+  if (const auto* const scan = node.as<Scan>()) {
+    return line_form(node, Scanning{scan->combine}, scan->axis, order);
+  }
+  if (const auto* const sort = node.as<Sort>()) {
+    return line_form(node, Sorting{sort->descending}, sort->axis, order);
+  }
+  if (const auto* const scatter = node.as<Scatter>()) {
+    return scatter_form(node, *scatter);
+  }
+  if (const auto* const suppress = node.as<Suppress>()) {
+    return suppress_form(node, *suppress);
   }
   return {Pointwise{}, {}, IndexMap::transpose(node.shape(), order)};
 }

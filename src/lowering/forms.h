@@ -33,6 +33,9 @@ struct Form {
   IndexMap result;
 };
 
+/// The axis of a node that works on each line along it.
+std::optional<int> line_axis(const Node& node);
+
 /// Whether a node needs a loop of its own, rather than fitting into a neighbour's load or store.
 bool is_dominant(const Node& node);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "lowering/forms.h"
+
 namespace tenon {
 namespace {
 
@@ -20,7 +22,7 @@ std::optional<AxisOrder> required_order(const Node& node) {
   if (const auto* const pool = node.as<Pool>()) {
     return pool->image_axes.channels_last();
   }
-  if (node.as<MatMul>() != nullptr) {
+  if (node.as<MatMul>() != nullptr || node.as<Scatter>() != nullptr || node.as<Suppress>() != nullptr) {
     return first_integers(node.type().rank());
   }
   return std::nullopt;
@@ -73,8 +75,8 @@ Layouts assign_layouts(const Graph& graph) {
     if (!order) {
       order = inherited_order(*node, layouts);
     }
-    if (const auto* const normalize = node->as<Normalize>()) {
-      order = with_last(order.value_or(first_integers(node->type().rank())), normalize->axis);
+    if (const std::optional<int> axis = line_axis(*node)) {
+      order = with_last(order.value_or(first_integers(node->type().rank())), *axis);
     }
     if (order) {
       layouts[node.get()] = *order;

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/pad_to_bounds.h"
 #include "tenon/logger.h"
 
 namespace tenon {
 
 /// Runs the rewrites that suit every device. The graph may have symbols.
 void optimize(Graph& graph, const Logger& logger);
+
+/// Takes a graph whose inputs' shapes are bound, and leaves no symbols in it.
+SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger& logger);
 
 /// Runs the rewrites that known shapes make possible.
 void specialize(Graph& graph, const Logger& logger);
@@ -23,6 +27,8 @@ void merge_views(Graph& graph);
 void absorb_padding(Graph& graph);
 /// Moves per-channel scales, such as batch norm's, into the weights before them, and joins shifts.
 void fold_scales(Graph& graph);
+/// Replaces each symbol whose Extent turns out not to depend on data by its value.
+void fold_extents(Graph& graph);
 /// Computes equal nodes once.
 void merge_equal_nodes(Graph& graph);
 /// Rewrites concat(a, b, c) as concat(concat(a, b), c) if that prefix exists, to share a buffer.

@@ -25,6 +25,18 @@ constexpr std::array portable_passes{
     Pass{"share-concat-prefixes", share_concat_prefixes},
 };
 
+constexpr std::array before_padding_passes{
+    Pass{"fold-extents", fold_extents},
+    Pass{"merge-views", merge_views},
+    Pass{"simplify", simplify},
+};
+
+constexpr std::array after_padding_passes{
+    Pass{"merge-views", merge_views},
+    Pass{"simplify", simplify},
+    Pass{"merge-equal-nodes", merge_equal_nodes},
+};
+
 constexpr std::array bound_passes{
     Pass{"merge-views", merge_views},
     Pass{"simplify", simplify},
@@ -59,6 +71,21 @@ void run_passes(std::span<const Pass> passes, Graph& graph, const Logger& logger
 }  // namespace
 
 void optimize(Graph& graph, const Logger& logger) { run_passes(portable_passes, graph, logger); }
+
+SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger& logger) {
+  if (has_op<Extent>(graph)) {
+    run_passes(before_padding_passes, graph, logger);
+  }
+  if (!has_op<Extent>(graph)) {
+    return {};
+  }
+  const Stopwatch stopwatch;
+  SizeReport report = pad_to_bounds(graph, capacities);
+  log(logger, Severity::info, "pad-to-bounds: {} nodes ({:.0f} ms)", graph.nodes().size(),
+      stopwatch.seconds() * 1000);
+  run_passes(after_padding_passes, graph, logger);
+  return report;
+}
 
 void specialize(Graph& graph, const Logger& logger) { run_passes(bound_passes, graph, logger); }
 

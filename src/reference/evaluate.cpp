@@ -8,6 +8,7 @@
 
 #include "base/scalar_math.h"
 #include "ir/rearrange.h"
+#include "reference/selection.h"
 
 namespace tenon {
 namespace {
@@ -64,6 +65,13 @@ class Accumulator {
     const std::array<const void*, 2> pair{
         total, source_.data() + offset_of(source_position, source_.shape()) * size};
     combine_(pair.data(), total, 1);
+  }
+
+  /// Starts one total as a copy of another.
+  void continue_from(const Extents& result_position, const Extents& earlier_position) {
+    const std::size_t size = size_of(totals_.type());
+    std::copy_n(totals_.data() + offset_of(earlier_position, totals_.shape()) * size, size,
+                totals_.data() + offset_of(result_position, totals_.shape()) * size);
   }
 
   const Tensor& totals() const { return totals_; }
@@ -270,6 +278,31 @@ struct Evaluator {
     }
   }
 
+  Tensor operator()(const Scan& op) const {
+    Accumulator accumulator(op.combine, operands[0], shape);
+    for_each_position(shape, [&](const Extents& position) {
+      if (Extents before = position; before[op.axis]-- > 0) {
+        accumulator.continue_from(position, before);
+      }
+      accumulator.take(position, position);
+    });
+    return accumulator.totals();
+  }
+
+  Tensor operator()(const Sort& op) const { return sorted_positions(op, operands[0], shape); }
+
+  Tensor operator()(const Scatter& op) const {
+    return scattered(op, operands[0], operands[1], operands[2]);
+  }
+
+  Tensor operator()(const Suppress& op) const {
+    return suppressed(op, operands[0], operands[1], operands[2]);
+  }
+
+  Tensor operator()(const Extent& op) const {
+    return Tensor::from({}, to_extents({op.clamped(operands[0].to_vector<int64_t>().front())}));
+  }
+
   Tensors operator()(const If& op) const {
     const Subgraph& branch = operands[0].values<bool>()[0] ? op.then_branch : op.else_branch;
     return evaluate(*branch, {operands.begin() + 1, operands.end()});
@@ -284,10 +317,22 @@ struct Evaluator {
   }
 };
 
+/// A node as it is once the sizes that depend on data are known.
+Node bound_node(const Node& node, const Tensors& operands, const Bindings& sizes) {
+  Types types;
+  for (const Tensor& operand : operands) {
+    types.push_back({operand.type(), to_shape(operand.shape())});
+  }
+  Node bound{with_bindings(node.op, sizes)};
+  bound.results = infer(bound.op, types);
+  return bound;
+}
+
 }  // namespace
 
 Tensors evaluate(const Node& node, const Tensors& operands) {
-  const Evaluator evaluator{operands, to_extents(node.shape())};
+  // Only a nested graph can leave the shape of a result open, and it does not need it.
+  const Evaluator evaluator{operands, is_static(node.shape()) ? to_extents(node.shape()) : Extents{}};
   Tensors results = std::visit([&](const auto& op) { return Tensors{evaluator(op)}; }, node.op);
   for (std::size_t port = 0; port < results.size(); ++port) {
     results[port] = results[port].cast(node.results[port].element);
@@ -305,9 +350,20 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs) {
     return tensors;
   };
   std::size_t next_input = 0;
+  Bindings sizes;
+  std::vector<Requirement> open = graph.requirements();
   for (const auto& node : graph.nodes()) {
-    results[node.get()] = node->as<Input>() != nullptr ? Tensors{inputs.at(next_input++)}
-                                                       : evaluate(*node, look_up(node->operands));
+    Tensors& own = results[node.get()];
+    if (node->as<Input>() != nullptr) {
+      own = {inputs.at(next_input++)};
+      continue;
+    }
+    const Tensors operands = look_up(node->operands);
+    own = sizes.empty() ? evaluate(*node, operands) : evaluate(bound_node(*node, operands, sizes), operands);
+    if (const auto* const extent = node->as<Extent>()) {
+      sizes[extent->symbol] = own.front().values<int64_t>().front();
+      open = with_bindings(open, sizes);
+    }
   }
   return look_up(graph.output_values());
 }

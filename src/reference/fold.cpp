@@ -49,6 +49,21 @@ std::optional<Expr> apply_symbolically(ScalarFunction function, const Expr& left
   }
 }
 
+/// A comparison as 1 or 0, if the ranges of its sides decide it.
+std::optional<Expr> compare_symbolically(ScalarFunction function, const Expr& left,
+                                         const Expr& right) {
+  if (function == ScalarFunction::equal || function == ScalarFunction::not_equal) {
+    const bool holds = (left == right) == (function == ScalarFunction::equal);
+    return left == right || provably_different(left, right) ? std::optional<Expr>(holds ? 1 : 0)
+                                                            : std::nullopt;
+  }
+  const Expr margin = right - left - (function == ScalarFunction::less ? 1 : 0);
+  if (provably_nonnegative(margin)) {
+    return 1;
+  }
+  return provably_nonnegative(-margin - 1) ? std::optional<Expr>(0) : std::nullopt;
+}
+
 /// Follows the elements through an op that only moves them, by running it on their serial numbers.
 std::optional<Symbolic> move_symbolically(const Node& node, const std::vector<Symbolic>& operands) {
   // Number 0 is what padding and an index out of range yield.
@@ -83,7 +98,9 @@ std::optional<Symbolic> evaluate_symbolically(const Node& node,
   if (const auto* const op = node.as<Elementwise>()) {
     Symbolic results;
     for (std::size_t number = 0; number < operands[0].size(); ++number) {
-      auto result = apply_symbolically(op->function, operands[0][number], operands.back()[number]);
+      const auto apply =
+          signature_of(op->function).is_predicate ? compare_symbolically : apply_symbolically;
+      auto result = apply(op->function, operands[0][number], operands.back()[number]);
       if (!result) {
         return std::nullopt;
       }
@@ -141,8 +158,9 @@ std::optional<std::vector<Expr>> symbolic_value(Value value) {
 
 std::optional<Value> fold_constants(Builder& builder, const Node& node) {
   const bool is_leaf = node.operands.empty() && node.as<Iota>() == nullptr;
-  if (is_leaf || node.results.size() != 1 || node.as<Loop>() != nullptr ||
-      !std::ranges::all_of(node.operands, is_constant) || !is_bound(node.op)) {
+  if (is_leaf || node.as<Extent>() != nullptr || node.results.size() != 1 ||
+      node.as<Loop>() != nullptr || !std::ranges::all_of(node.operands, is_constant) ||
+      !is_bound(node.op)) {
     return std::nullopt;
   }
   int64_t stored = 0;
@@ -155,7 +173,8 @@ std::optional<Value> fold_constants(Builder& builder, const Node& node) {
       (!is_integer(node.type().element) || !has_at_most(node.shape(), max_shape_elements));
   // These would cost kernels of their own on every run, as where a model builds a mask piece by
   // piece.
-  const bool moves = node.as<Concat>() != nullptr || node.as<Gather>() != nullptr;
+  const bool moves =
+      node.as<Concat>() != nullptr || node.as<Gather>() != nullptr || node.as<Scatter>() != nullptr;
   const int64_t limit = broadcasts ? stored : std::max(stored, (moves ? 64 : 1) * small_elements);
   const auto fits = [&](Value operand) { return has_at_most(operand.shape(), 2 * limit); };
   if (!has_at_most(node.shape(), limit) || !std::ranges::all_of(node.operands, fits)) {
@@ -175,7 +194,8 @@ std::optional<Value> fold_constants(Builder& builder, const Node& node) {
 std::optional<Value> fold_shapes(Builder& builder, const Node& node) {
   const DataType type = node.type().element;
   const auto is_dims = [](Value operand) { return operand.produced_by<Dims>() != nullptr; };
-  if ((type != DataType::i32 && type != DataType::i64) ||
+  const bool compares = type == DataType::boolean && node.as<Elementwise>() != nullptr;
+  if ((type != DataType::i32 && type != DataType::i64 && !compares) ||
       !has_at_most(node.shape(), max_shape_elements) ||
       (node.as<Dims>() == nullptr && std::ranges::none_of(node.operands, is_dims))) {
     return std::nullopt;

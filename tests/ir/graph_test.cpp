@@ -79,8 +79,7 @@ TEST(Graph, ChecksWhatWasUnknownOnceShapesAreBound) {
     return with_bindings(graph, {{"n", n}, {"m", m}});
   };
   EXPECT_EQ(bind(4, 4).outputs()[0].value.shape(), Shape{4});
-  EXPECT_EQ(error_of([&] { bind(3, 3); }),
-            "the length must be even\n  note: here $m is 3, $n is 3");
+  EXPECT_EQ(error_of([&] { bind(3, 3); }), "the length must be even\n  note: here $n is 3");
   EXPECT_THAT(error_of([&] { bind(4, 2); }), StartsWith("node 'sum': the shapes of"));
 }
 

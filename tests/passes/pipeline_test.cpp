@@ -11,23 +11,6 @@
 namespace tenon::testing {
 namespace {
 
-/// Values near 1 may cancel and leave their rounding errors in a much smaller result, so errors are
-/// measured against at least 1. This appends that 1.
-Tensor with_unit(const Tensor& tensor) {
-  std::vector<float> values = tensor.to_vector<float>();
-  values.push_back(1);
-  return Tensor::from({count_of(values)}, values);
-}
-
-void expect_all_close(const std::vector<Tensor>& found, const std::vector<Tensor>& expected) {
-  ASSERT_EQ(found.size(), expected.size());
-  for (std::size_t output = 0; output < found.size(); ++output) {
-    EXPECT_EQ(found[output].shape(), expected[output].shape());
-    EXPECT_TRUE(is_close(with_unit(found[output]), with_unit(expected[output]), 2e-5))
-        << "output " << output;
-  }
-}
-
 std::string without_weights(const Graph& graph) {
   std::vector<Tensor> weights;
   return print_graph(graph, &weights);

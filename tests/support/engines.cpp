@@ -1,9 +1,26 @@
 #include "support/engines.h"
 
 #include "engine/builder.h"
+#include "engine/sizes.h"
 #include "ir/text.h"
 
 namespace tenon::testing {
+
+namespace {
+
+std::vector<Tensor> run_plan(const EnginePlan& plan, const std::vector<const void*>& inputs) {
+  std::vector<Tensor> outputs;
+  std::vector<void*> output_addresses;
+  for (const TensorInfo& output : plan.info.outputs) {
+    // Not zeros, which would hide a kernel that skips its padding.
+    outputs.push_back(filled(output.type, output.shape, 77));
+    output_addresses.push_back(outputs.back().data());
+  }
+  plan.plan->make_executor()->run(inputs, output_addresses);
+  return outputs;
+}
+
+}  // namespace
 
 BuildOptions quick_options() {
   BuildOptions options;
@@ -29,17 +46,20 @@ std::vector<Tensor> build_and_run(const Graph& graph, const std::vector<Tensor>&
   std::vector<Tensor> weights;
   const std::string text = print_graph(graph, &weights);
   const auto core = build_core(parse_graph(text, weights), options, "");
-  const auto plan = core->plan(request);
-
-  std::vector<Tensor> outputs;
-  std::vector<void*> output_addresses;
-  for (const TensorInfo& output : plan->info.outputs) {
-    // Not zeros, which would hide a kernel that skips its padding.
-    outputs.push_back(filled(output.type, output.shape, 77));
-    output_addresses.push_back(outputs.back().data());
+  while (true) {
+    const auto plan = core->plan(request);
+    std::vector<Tensor> outputs = run_plan(*plan, input_addresses);
+    if (plan->sizes.sizes.empty()) {
+      return outputs;
+    }
+    const auto outcome = read_sizes(plan->sizes, outputs.back().values<int64_t>(), {}, false);
+    if (const auto* const shapes = std::get_if<std::vector<Extents>>(&outcome)) {
+      outputs.pop_back();
+      std::ranges::transform(outputs, *shapes, outputs.begin(), trimmed);
+      return outputs;
+    }
+    request.capacities = std::get<Capacities>(outcome);
   }
-  plan->plan->make_executor()->run(input_addresses, output_addresses);
-  return outputs;
 }
 
 Tensor counting(const Extents& shape) {

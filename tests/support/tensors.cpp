@@ -48,4 +48,18 @@ std::vector<Tensor> random_inputs(const Graph& graph, std::uint32_t seed) {
   return ::testing::AssertionSuccess();
 }
 
+void expect_all_close(const std::vector<Tensor>& found, const std::vector<Tensor>& expected) {
+  const auto with_unit = [](const Tensor& tensor) {
+    std::vector<float> values = tensor.to_vector<float>();
+    values.push_back(1);
+    return Tensor::from({count_of(values)}, values);
+  };
+  ASSERT_EQ(found.size(), expected.size());
+  for (std::size_t output = 0; output < found.size(); ++output) {
+    EXPECT_EQ(found[output].shape(), expected[output].shape());
+    EXPECT_TRUE(is_close(with_unit(found[output]), with_unit(expected[output]), 2e-5))
+        << "output " << output;
+  }
+}
+
 }  // namespace tenon::testing

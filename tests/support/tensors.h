@@ -19,4 +19,8 @@ std::vector<Tensor> random_inputs(const Graph& graph, std::uint32_t seed = 1);
 /// finite expected one. Infinities and NaN must be where they are expected.
 ::testing::AssertionResult is_close(const Tensor& found, const Tensor& expected, double tolerance);
 
+/// For the results of random graphs. Values near 1 may cancel and leave their rounding errors in a
+/// much smaller result, so errors are measured against at least 1.
+void expect_all_close(const std::vector<Tensor>& found, const std::vector<Tensor>& expected);
+
 }  // namespace tenon::testing

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/cpu/routine.h"
+#include "backends/cpu/line_routine.h"
 #include "base/scalar_math.h"
 
 namespace tenon::cpu {
@@ -103,58 +103,45 @@ void normalize_doubles(const Normalization& problem, std::span<double> line) {
   }
 }
 
-class NormalizationRoutine : public Routine {
+class NormalizationRoutine : public LineRoutine {
  public:
   NormalizationRoutine(const Job& job, const Normalization& problem)
-      : problem_(problem),
+      : LineRoutine(job),
+        problem_(problem),
         normalize_floats_(job.simd.normalize),
-        operand_(job.compile(job.kernel.operands[0])),
-        result_(job.compile(job.kernel.result)),
-        length_(job.kernel.result.shape[2]),
-        size_(static_cast<int64_t>(size_of(job.kernel.operands[0].type()))),
-        tiling_(job.kernel.result.shape, max_tile_elements, max_tile_elements) {
-    reserve(std::max(operand_.scratch_bytes(), result_.scratch_bytes()));
-    lines_ = reserve(tiling_.tile_rows() * length_ * size_);
-    set_task_count(tiling_.row_tiles());
-  }
-
-  void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
-    const auto place = [&](int64_t row, int64_t column) {
-      return scratch + lines_ + (row * length_ + column) * size_;
-    };
-    for (int64_t part = 0; part < tiling_.column_tiles(); ++part) {
-      const Tile tile = tiling_.at(0, task, part);
-      const Plane values = operand_.run(tile, {}, buffers, scratch);
-      for (int64_t row = 0; row < tile.rows; ++row) {
-        std::memcpy(place(row, tile.origin[2]),
-                    static_cast<std::byte*>(values.data) + row * values.stride * size_,
-                    tile.columns * size_);
-      }
-    }
-    for (int64_t row = 0; row < tiling_.at(0, task, 0).rows; ++row) {
-      if (size_ == sizeof(float)) {
-        normalize_floats_(problem_.kind, static_cast<float>(problem_.epsilon),
-                          reinterpret_cast<float*>(place(row, 0)), length_);
-      } else {
-        normalize_doubles(problem_, {reinterpret_cast<double*>(place(row, 0)),
-                                     static_cast<std::size_t>(length_)});
-      }
-    }
-    for (int64_t part = 0; part < tiling_.column_tiles(); ++part) {
-      const Tile tile = tiling_.at(0, task, part);
-      result_.run(tile, {place(0, tile.origin[2]), length_}, buffers, scratch);
-    }
-  }
+        has_floats_(job.kernel.operands[0].type() == DataType::f32) {}
 
  private:
+  void transform(const Line& line) const override {
+    if (has_floats_) {
+      normalize_floats_(problem_.kind, static_cast<float>(problem_.epsilon),
+                        reinterpret_cast<float*>(line.elements), length());
+    } else {
+      normalize_doubles(problem_, line.operand<double>(length()));
+    }
+  }
+
   Normalization problem_;
   decltype(Simd::normalize) normalize_floats_;
-  TileProgram operand_;
-  TileProgram result_;
-  int64_t length_;
-  int64_t size_;
-  Tiling tiling_;
-  int64_t lines_ = 0;
+  bool has_floats_;
+};
+
+class ScanRoutine : public LineRoutine {
+ public:
+  ScanRoutine(const Job& job, const Scanning& problem)
+      : LineRoutine(job),
+        combine_(scalar_loop(problem.combine, job.kernel.operands[0].type())),
+        size_(size_of(job.kernel.operands[0].type())) {}
+
+ private:
+  void transform(const Line& line) const override {
+    // The loop runs in order, so each step reads the total that the last one wrote.
+    const std::array<const void*, 2> operands{line.elements, line.elements + size_};
+    combine_(operands.data(), line.elements + size_, length() - 1);
+  }
+
+  ScalarLoop combine_;
+  std::size_t size_;
 };
 
 }  // namespace
@@ -165,6 +152,18 @@ std::unique_ptr<Routine> make_general_routine(const Job& job) {
   }
   if (const auto* const problem = std::get_if<Normalization>(&job.kernel.problem)) {
     return std::make_unique<NormalizationRoutine>(job, *problem);
+  }
+  if (const auto* const problem = std::get_if<Scanning>(&job.kernel.problem)) {
+    return std::make_unique<ScanRoutine>(job, *problem);
+  }
+  if (const auto* const problem = std::get_if<Sorting>(&job.kernel.problem)) {
+    return make_sort_routine(job, *problem);
+  }
+  if (const auto* const problem = std::get_if<Scattering>(&job.kernel.problem)) {
+    return make_scatter_routine(job, *problem);
+  }
+  if (const auto* const problem = std::get_if<Suppression>(&job.kernel.problem)) {
+    return make_suppress_routine(job, *problem);
   }
   return std::make_unique<SummationRoutine>(job, as_summation(job.kernel));
 }

@@ -29,4 +29,16 @@ Tile Tiling::operator[](int64_t number) const {
   return at(line / row_tiles_, line % row_tiles_, number % column_tiles_);
 }
 
+Table::Table(const Program& operand) {
+  if (product(operand.shape) == 0) {
+    return;
+  }
+  const std::optional<Extents> strides = operand.strides_in_place();
+  ensure(strides.has_value(), "a table lies in memory");
+  const auto size = static_cast<int64_t>(size_of(operand.as_load()->type));
+  buffer_ = operand.as_load()->buffer;
+  start_ = operand.as_load()->offset.constant() * size;
+  strides_ = {(*strides)[0] * size, (*strides)[1] * size};
+}
+
 }  // namespace tenon::cpu

@@ -70,7 +70,27 @@ class Tiling {
   int64_t column_tiles_;
 };
 
+/// An operand that is read where it lies, a row at a time. Its rows are contiguous.
+class Table {
+ public:
+  explicit Table(const Program& operand);
+
+  /// The row at a position of the axes before the last.
+  const std::byte* row(Addresses buffers, int64_t first, int64_t second = 0) const {
+    return buffers[buffer_] + start_ + first * strides_[0] + second * strides_[1];
+  }
+
+ private:
+  int buffer_ = 0;
+  /// In bytes.
+  int64_t start_ = 0;
+  std::array<int64_t, 2> strides_{};
+};
+
 std::unique_ptr<Routine> make_general_routine(const Job& job);
+std::unique_ptr<Routine> make_sort_routine(const Job& job, const Sorting& problem);
+std::unique_ptr<Routine> make_scatter_routine(const Job& job, const Scattering& problem);
+std::unique_ptr<Routine> make_suppress_routine(const Job& job, const Suppression& problem);
 std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem);
 std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem);
 

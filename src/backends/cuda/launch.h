@@ -80,6 +80,11 @@ std::vector<CudaTactic> list_tactics(const Job& job);
 std::vector<CudaTactic> general_tactics(const Job& job);
 std::vector<CudaTactic> chain_tactics(const Job& job, const ContractionThenStencil& problem);
 std::vector<CudaTactic> attention_tactics(const Job& job, const Attention& problem);
+/// Scans, sorts, scatters and suppressions have only their general tactic.
+CudaTactic selection_tactic(const Job& job, const Scanning& problem);
+CudaTactic selection_tactic(const Job& job, const Sorting& problem);
+CudaTactic selection_tactic(const Job& job, const Scattering& problem);
+CudaTactic selection_tactic(const Job& job, const Suppression& problem);
 std::vector<CudaTactic> stencil_tactics(const Job& job, const Stencil& problem);
 std::vector<CudaTactic> streamed_tactics(const Job& job, const Contraction& problem);
 std::vector<CudaTactic> patch_tactics(const Job& job, const Contraction& problem);

@@ -68,7 +68,13 @@ std::vector<CudaTactic> list_tactics(const Job& job) {
           [&](const ContractionThenStencil& problem) {
             return Families{chain_tactics(job, problem)};
           },
-          [&](const auto&) { return Families{general_tactics(job)}; }},
+          [&](const auto& problem) {
+            if constexpr (requires { selection_tactic(job, problem); }) {
+              return Families{Family{selection_tactic(job, problem)}};
+            } else {
+              return Families{general_tactics(job)};
+            }
+          }},
       job.kernel.problem);
 
   std::vector<CudaTactic> tactics = pick_varied(families);

@@ -1,52 +1,64 @@
-// ONNX's scatters, at positions that are known at import. Exporters write an assignment to a slice
-// so.
-#include <algorithm>
-
+// ONNX's scatters, running totals, ranks and filters.
+#include "compose/indexing.h"
+#include "compose/selection.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/importers.h"
-#include "reference/fold.h"
 
 namespace tenon {
 namespace {
 
-/// With known positions, each slice of the result is one of the data's or one of the updates.
+using F = ScalarFunction;
+
+F read_reduction(const NodeReader& node) {
+  static const std::map<std::string, F> reductions{
+      {"none", Scatter::replace}, {"add", F::add}, {"mul", F::mul}, {"min", F::min}, {"max", F::max}};
+  const auto name = node.attribute_or<std::string>("reduction", "none");
+  if (!reductions.contains(name)) {
+    throw error("there is no reduction '{}'", name);
+  }
+  return reductions.at(name);
+}
+
 Value import_scatter_nd(Builder& builder, const NodeReader& node) {
+  return scatter_nd(builder, read_reduction(node), node.input(0), node.input(1), node.input(2), true);
+}
+
+Value import_scatter_elements(Builder& builder, const NodeReader& node) {
   const Value data = node.input(0);
-  const std::optional<Tensor> positions = constant_value(node.input(1));
-  const int depth =
-      positions && !positions->shape().empty() ? static_cast<int>(positions->shape().back()) : 0;
-  if (depth < 1 || depth > data.rank() || !is_static(data.shape()) ||
-      node.attribute_or<std::string>("reduction", "none") != "none") {
-    throw error(
-        "only a plain assignment, at positions that are known when the engine is built, is "
-        "supported");
-  }
-  const Extents shape = to_extents(data.shape());
-  const int64_t slices = product(std::span(shape).first(depth));
-  const int64_t updates = positions->size() / depth;
-  Extents picks(slices);
-  std::iota(picks.begin(), picks.end(), 0);
-  const auto coordinates = positions->to_vector<int64_t>();
-  for (int64_t update = 0; update < updates; ++update) {
-    int64_t slice = 0;
-    for (int axis = 0; axis < depth; ++axis) {
-      slice = slice * shape[axis] +
-              checked_position(builder, coordinates[update * depth + axis], shape[axis]).constant();
-    }
-    picks[slice] = slices + update;
-  }
-  const Expr length = product(std::span(shape).subspan(depth));
-  const Value all = concatenate(builder,
-                                {reshape(builder, data, {slices, length}),
-                                 reshape(builder, node.input(2), {updates, length})},
-                                0);
-  return reshape(builder,
-                 builder.add(Gather{0}, {all, builder.constant(Tensor::from({slices}, picks))}),
-                 data.shape());
+  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", 0), data.rank());
+  const Value extent = dimension_value(builder, data.shape()[axis], node.input(1).element());
+  const Value positions = where(node[1] < 0.0, node[1] + extent, node[1]);
+  return scatter_elements(builder, read_reduction(node), data, positions, node.input(2), axis);
+}
+
+Value import_cum_sum(Builder& builder, const NodeReader& node) {
+  const int axis = normalize_axis(node.integer(1), node.input(0).rank());
+  return scan(builder, F::add, node.input(0), axis, {node.flag("exclusive"), node.flag("reverse")});
+}
+
+std::vector<Value> import_top_k(Builder& builder, const NodeReader& node) {
+  const Expr count = node.has_input(1) ? node.size(1) : node.attribute<int64_t>("k");
+  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", -1), node.input(0).rank());
+  const auto [values, positions] = top_elements(builder, node.input(0), axis, count, node.flag("largest", true));
+  return {values, cast(builder, positions, DataType::i64)};
+}
+
+Value import_non_zero(Builder& builder, const NodeReader& node) {
+  return swap_last_axes(builder, nonzero_coordinates(builder, node.input(0)));
 }
 
 }  // namespace
 
-ImporterTable onnx_scatter_importers() { return {{"ScatterND", import_scatter_nd}}; }
+ImporterTable onnx_scatter_importers() {
+  return {
+      {"CumSum", import_cum_sum},
+      {"NonZero", import_non_zero},
+      {"Scatter", import_scatter_elements},
+      {"ScatterElements", import_scatter_elements},
+      {"ScatterND", import_scatter_nd},
+      {"TopK", import_top_k},
+  };
+}
 
 }  // namespace tenon

@@ -2,8 +2,10 @@
 #include <algorithm>
 
 #include "compose/indexing.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/importers.h"
+#include "reference/fold.h"
 
 namespace tenon {
 namespace {
@@ -27,11 +29,13 @@ Value import_rank(Builder& builder, const NodeReader& node) {
 }
 
 Value import_reshape(Builder& builder, const NodeReader& node) {
-  return reshape(builder, node.input(0), node.dimensions(1));
+  return reshape_as_told(builder, node.input(0), node.input(1));
 }
 
 Value import_transpose(Builder& builder, const NodeReader& node) {
-  return transpose(builder, node.input(0), node.integers(1));
+  const bool is_known = node.input(0).rank() == 0 || symbolic_value(node.input(1));
+  return is_known ? transpose(builder, node.input(0), node.integers(1))
+                  : transpose_as_told(builder, node.input(0), node.input(1));
 }
 
 Value import_expand_dims(Builder& builder, const NodeReader& node) {
@@ -44,11 +48,11 @@ Value import_squeeze(Builder& builder, const NodeReader& node) {
 }
 
 Value import_broadcast_to(Builder& builder, const NodeReader& node) {
-  return broadcast_to(builder, node.input(0), node.dimensions(1));
+  return broadcast_to(builder, node.input(0), node.sizes(1));
 }
 
 Value import_fill(Builder& builder, const NodeReader& node) {
-  return broadcast_to(builder, reshape(builder, node.input(1), {}), node.dimensions(0));
+  return broadcast_to(builder, reshape(builder, node.input(1), {}), node.sizes(0));
 }
 
 Importer filled_like(double value) {
@@ -58,7 +62,7 @@ Importer filled_like(double value) {
 }
 
 Value import_tile(Builder& builder, const NodeReader& node) {
-  return tile(builder, node.input(0), node.dimensions(1));
+  return tile(builder, node.input(0), node.sizes(1));
 }
 
 Value import_concat(Builder& builder, const NodeReader& node) {
@@ -109,14 +113,14 @@ std::vector<Value> import_split_v(Builder& builder, const NodeReader& node) {
 
 Value import_slice(Builder& builder, const NodeReader& node) {
   Value result = node.input(0);
-  const Shape begin = node.dimensions(1);
-  const Shape sizes = node.dimensions(2);
-  if (count_of(begin) != result.rank() || sizes.size() != begin.size()) {
+  const Shape begin = node.sizes(1);
+  const Value sizes = node.input(2);
+  if (count_of(begin) != result.rank() || element_count(sizes.shape()) != result.rank()) {
     throw error("the start {} and the size {} do not fit {}", begin, sizes, result);
   }
   for (int axis = 0; axis < result.rank(); ++axis) {
     const Expr rest = result.shape()[axis] - begin[axis];
-    const Expr size = sizes[axis] == -1 ? rest : sizes[axis];
+    const Expr size = size_within(builder, sizes, axis, rest);
     result = split(builder, result, axis, {begin[axis], size, rest - size})[1];
   }
   return result;
@@ -169,7 +173,7 @@ Value import_reverse(Builder& builder, const NodeReader& node) {
 }
 
 Value import_pad(Builder& builder, const NodeReader& node) {
-  const Shape amounts = node.dimensions(1);
+  const Shape amounts = node.sizes(1);
   Shape before;
   Shape after;
   for (std::size_t number = 0; number < amounts.size(); ++number) {

@@ -87,7 +87,7 @@ Value resize_cubic(Builder& builder, const NodeReader& node, Value image, int ax
 Importer resizing(Value (*resize_axis)(Builder&, const NodeReader&, Value, int, const Expr&)) {
   return [resize_axis](Builder& builder, const NodeReader& node) {
     Value image = read_image(node);
-    const Shape size = node.dimensions(1);
+    const Shape size = node.sizes(1);
     if (size.size() != 2 || min(size[0], size[1]).bounds().high < 1 ||
         image.shape()[1] * image.shape()[2] == 0) {
       throw error("cannot resize {} to {}", image, size);

@@ -1,0 +1,50 @@
+// Running totals, ranks, scatters and filters, as compositions of Scan, Sort and Scatter.
+#pragma once
+
+#include <optional>
+
+#include "ir/builder.h"
+
+namespace tenon {
+
+struct ScanOptions {
+  /// Leaves each element out of its own total.
+  bool exclusive = false;
+  bool reverse = false;
+};
+
+Value scan(Builder& builder, ScalarFunction combine, Value input, int axis, const ScanOptions& options = {});
+
+/// The positions of each whole line's elements, in sorted order.
+Value sorted_order(Builder& builder, Value keys, int axis, bool descending = false);
+
+struct TopElements {
+  Value values;
+  Value positions;
+};
+
+/// The `count` largest or smallest elements along `axis`, best first. The earlier wins a tie.
+TopElements top_elements(Builder& builder, Value input, int axis, const Expr& count, bool largest);
+
+/// Combines each slice of `updates` into the row of `data` that `rows` names at the same place.
+/// Rows out of range are ignored. With `sorted`, the rows are known not to decrease.
+Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates, bool sorted = false);
+/// The same for the slices at the coordinates that the last axis of `positions` lists.
+Value scatter_nd(Builder& builder, ScalarFunction combine, Value data, Value positions, Value updates, bool from_end);
+/// The inverse of gather_elements.
+Value scatter_elements(Builder& builder, ScalarFunction combine, Value data, Value positions, Value updates, int axis);
+
+/// How many of a vector of truth values are true, as a scalar.
+Value count_true(Builder& builder, Value mask);
+/// The positions at which a vector of truth values is true.
+Value true_positions(Builder& builder, Value mask);
+/// The mask that `positions` are the true_positions of, if they visibly are. `count` is the operand
+/// of the Extent that gives their number.
+std::optional<Value> mask_behind(Value positions, Value count);
+
+/// The coordinates of each element that is not zero, a row for each.
+Value nonzero_coordinates(Builder& builder, Value input);
+/// For each element of a vector, the position of the first one that equals it.
+Value first_occurrences(Builder& builder, Value values);
+
+}  // namespace tenon

@@ -1,0 +1,196 @@
+#include "compose/sizes.h"
+
+#include <algorithm>
+
+#include "compose/math.h"
+#include "compose/views.h"
+#include "reference/fold.h"
+
+namespace tenon {
+namespace {
+
+using F = ScalarFunction;
+
+constexpr int64_t max_listed_sizes = 1 << 16;
+
+/// One element of a tensor, by its row-major offset.
+struct Element {
+  Value tensor;
+  int64_t offset;
+
+  std::optional<Expr> known() const {
+    const std::optional<Shape> values = symbolic_value(tensor);
+    return values ? std::optional((*values)[offset]) : std::nullopt;
+  }
+
+  Formula value(Builder& builder) const {
+    const Value picked = builder.view(tensor, {{}, delinearize(offset, tensor.shape())});
+    return {builder, cast(builder, picked, DataType::i64)};
+  }
+};
+
+/// The element that this one is a copy of, if any.
+std::optional<Element> source_of(const Element& element) {
+  const Node& node = *element.tensor.node;
+  const auto is_listed = [](Value operand) {
+    return is_static(operand.shape()) && is_integer(operand.element());
+  };
+  if (node.operands.empty() || !std::ranges::all_of(node.operands, is_listed)) {
+    return std::nullopt;
+  }
+  const Value first = node.operands.front();
+  Shape position = delinearize(element.offset, element.tensor.shape());
+  if (const auto* const view = node.as<View>();
+      view != nullptr && view->map.guards.empty() && is_bound(view->map)) {
+    return Element{first,
+                   at_position(linearize(view->map.source, first.shape()), position).constant()};
+  }
+  if (const auto* const concat = node.as<Concat>()) {
+    Expr& along = position[concat->axis];
+    for (const Value part : node.operands) {
+      if (along.constant() < part.shape()[concat->axis].constant()) {
+        return Element{part, linearize(position, part.shape()).constant()};
+      }
+      along = along - part.shape()[concat->axis];
+    }
+  }
+  const bool widens = node.as<Cast>() != nullptr && node.type().element == DataType::i64;
+  return widens ? std::optional(Element{first, element.offset}) : std::nullopt;
+}
+
+/// Each element where it was first computed. Models pack known sizes together with unknown ones.
+std::vector<Element> elements_of(Value integers) {
+  const Expr count = element_count(integers.shape());
+  if (!is_integer(integers.element()) || !is_static(integers.shape()) ||
+      count.constant() > max_listed_sizes) {
+    throw error("expected a short list of integers whose length is known, found {}", integers);
+  }
+  std::vector<Element> elements;
+  for (int64_t offset = 0; offset < count.constant(); ++offset) {
+    Element& element = elements.emplace_back(integers, offset);
+    while (const std::optional<Element> source =
+               element.known() ? std::nullopt : source_of(element)) {
+      element = *source;
+    }
+  }
+  return elements;
+}
+
+void require_no_shortfall(Builder& builder, const Expr& shortfall) {
+  builder.require_equal(shortfall, 0, [] { return error("a size is negative"); });
+}
+
+Expr as_size(Builder& builder, const Element& element) {
+  if (const std::optional<Expr> known = element.known()) {
+    return *known;
+  }
+  require_no_shortfall(builder, builder.element_extent(element.tensor, element.offset, true));
+  return builder.element_extent(element.tensor, element.offset, false);
+}
+
+/// The size of an element that is not known, in which -1 stands for `rest`.
+Expr as_size_or(Builder& builder, const Element& element, Value rest) {
+  const Formula given = element.value(builder);
+  return as_size(builder, {where(given.call(F::equal, -1.0), rest, given), 0});
+}
+
+}  // namespace
+
+Shape dimensions_of(Builder& builder, Value integers) {
+  Shape values;
+  for (const Element& element : elements_of(integers)) {
+    if (const std::optional<Expr> known = element.known()) {
+      values.push_back(*known);
+      continue;
+    }
+    // A symbol is never negative, so a signed number takes two.
+    const Expr above_zero = builder.element_extent(element.tensor, element.offset, false);
+    values.push_back(above_zero - builder.element_extent(element.tensor, element.offset, true));
+  }
+  return values;
+}
+
+Shape sizes_of(Builder& builder, Value integers) {
+  Shape sizes;
+  for (const Element& element : elements_of(integers)) {
+    sizes.push_back(as_size(builder, element));
+  }
+  return sizes;
+}
+
+Expr size_within(Builder& builder, Value integers, int64_t element, const Expr& rest) {
+  const Element given = elements_of(integers).at(element);
+  if (const std::optional<Expr> known = given.known()) {
+    return *known == -1 ? rest : *known;
+  }
+  const Expr size = as_size_or(builder, given, dimension_value(builder, rest));
+  builder.require_equal(max(size - rest, 0), 0,
+                        [&] { return error("a size is more than the {} elements left", rest); });
+  return min(size, rest);
+}
+
+Value reshape_as_told(Builder& builder, Value input, Value shape) {
+  const std::vector<Element> elements = elements_of(shape);
+  const auto is_open = [](const Element& element) { return element.known() == Expr(-1); };
+  const auto is_known = [](const Element& element) { return element.known().has_value(); };
+  if (std::ranges::any_of(elements, is_open) || std::ranges::all_of(elements, is_known)) {
+    return reshape(builder, input, sizes_of(builder, shape));
+  }
+  // A -1 among the factors changes only the product's sign.
+  const Value factors = cast(builder, reshape(builder, shape, {count_of(elements)}), DataType::i64);
+  const Formula others =
+      Formula(builder, reduce(builder, F::mul, factors, {0}, false)).call(F::abs);
+  const Formula rest =
+      Formula(builder, dimension_value(builder, element_count(input.shape()))) / others;
+  Shape sizes;
+  for (const Element& element : elements) {
+    sizes.push_back(is_known(element) ? *element.known() : as_size_or(builder, element, rest));
+  }
+  return reshape(builder, input, sizes);
+}
+
+Value transpose_as_told(Builder& builder, Value input, Value permutation) {
+  const int rank = input.rank();
+  const auto failure = [&] {
+    return error("{} is no permutation of the axes of {}", permutation, input);
+  };
+  if (permutation.shape() != Shape{rank} || rank == 0) {
+    throw failure();
+  }
+  const Formula given(builder, cast(builder, permutation, DataType::i64));
+  const Formula order = where(given < 0.0, given + static_cast<double>(rank), given);
+  const Formula matches = Formula(builder, unsqueeze(builder, order, {1}))
+                              .call(F::equal, positions_along(builder, {rank}, 0));
+  const Value named =
+      cast(builder, reduce(builder, F::logical_or, matches, {0}, false), DataType::i32);
+  builder.require_equal(builder.extent(reduce(builder, F::add, named, {0}, false)), rank, failure);
+
+  Shape strides;
+  for (int axis = 0; axis < rank; ++axis) {
+    strides.push_back(element_count(std::span(input.shape()).subspan(axis + 1)));
+  }
+  const auto reordered = [&](const Shape& values) {
+    return builder.add(Gather{0}, {builder.dims(DataType::i64, {rank}, values), order});
+  };
+  const Shape shape = sizes_of(builder, reordered(input.shape()));
+  const Shape steps = sizes_of(builder, reordered(strides));
+  Expr offset = 0;
+  for (int axis = 0; axis < rank; ++axis) {
+    offset += Expr::index(axis, shape[axis]) * steps[axis];
+  }
+  return builder.view(reshape(builder, input, {element_count(input.shape())}), {shape, {offset}});
+}
+
+Value prefix_of(Builder& builder, Value input, int axis, const Expr& count) {
+  return slice(builder, input, axis, {0, count});
+}
+
+Value dimension_value(Builder& builder, const Expr& value, DataType type) {
+  return builder.dims(type, {}, {value});
+}
+
+Value positions_along(Builder& builder, const Shape& shape, int axis) {
+  return builder.add(Iota{{shape, {Expr::index(axis, shape[axis])}}});
+}
+
+}  // namespace tenon

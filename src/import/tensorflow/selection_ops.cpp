@@ -1,0 +1,109 @@
+// TensorFlow's running totals, ranks and filters.
+#include "compose/selection.h"
+#include "compose/sizes.h"
+#include "compose/views.h"
+#include "import/importers.h"
+
+namespace tenon {
+namespace {
+
+using F = ScalarFunction;
+
+Value read_vector(const NodeReader& node, int number) {
+  if (node.input(number).rank() != 1) {
+    throw error("input {} must be a vector, not {}", number, node.input(number));
+  }
+  return node.input(number);
+}
+
+Importer cumulative(F combine) {
+  return [combine](Builder& builder, const NodeReader& node) {
+    const int axis = normalize_axis(node.integer(1), node.input(0).rank());
+    return scan(builder, combine, node.input(0), axis, {node.flag("exclusive"), node.flag("reverse")});
+  };
+}
+
+std::vector<Value> import_top_k(Builder& builder, const NodeReader& node) {
+  const Expr count = node.has_input(1) ? node.size(1) : node.attribute<int64_t>("k");
+  const int axis = normalize_axis(-1, node.input(0).rank());
+  const auto [values, positions] = top_elements(builder, node.input(0), axis, count, true);
+  return {values, cast(builder, positions, node.attribute_or("index_type", DataType::i32))};
+}
+
+Value import_nth_element(Builder& builder, const NodeReader& node) {
+  const int axis = normalize_axis(-1, node.input(0).rank());
+  const Expr rank = node.size(1);
+  const Value best = top_elements(builder, node.input(0), axis, rank + 1, node.flag("reverse")).values;
+  return squeeze(builder, slice(builder, best, axis, {checked_position(builder, rank, best.shape()[axis]), 1}), {axis});
+}
+
+Value import_invert_permutation(Builder& builder, const NodeReader& node) {
+  return cast(builder, sorted_order(builder, read_vector(node, 0), 0), node.input(0).element());
+}
+
+Value import_where(Builder& builder, const NodeReader& node) { return nonzero_coordinates(builder, node.input(0)); }
+
+std::vector<Value> import_dynamic_partition(Builder& builder, const NodeReader& node) {
+  const Value data = node.input(0);
+  const Shape& places = node.input(1).shape();
+  const auto failure = [&] { return error("the partitions {} do not fit {}", node.input(1), data); };
+  if (count_of(places) > data.rank()) {
+    throw failure();
+  }
+  for (std::size_t axis = 0; axis < places.size(); ++axis) {
+    builder.require_equal(places[axis], data.shape()[axis], failure);
+  }
+  Shape shape(data.shape().begin() + count_of(places), data.shape().end());
+  shape.insert(shape.begin(), element_count(places));
+  const Value slices = reshape(builder, data, shape);
+  const Formula partitions(builder, reshape(builder, node.input(1), {shape.front()}));
+  std::vector<Value> parts(checked_part_count(node.attribute<int64_t>("num_partitions")));
+  for (int part = 0; part < count_of(parts); ++part) {
+    const Value mask = partitions.call(F::equal, static_cast<double>(part));
+    parts[part] = builder.add(Gather{0}, {slices, true_positions(builder, mask)});
+  }
+  return parts;
+}
+
+std::vector<Value> import_list_diff(Builder& builder, const NodeReader& node) {
+  const Value values = read_vector(node, 0);
+  const Value excluded = read_vector(node, 1);
+  const Expr& start = excluded.shape()[0];
+  const Value firsts = first_occurrences(builder, concatenate(builder, {excluded, values}, 0));
+  const Formula last_excluded(builder, dimension_value(builder, start - 1, DataType::i32));
+  const Value kept = true_positions(builder, last_excluded < slice(builder, firsts, 0, {start, values.shape()[0]}));
+  return {builder.add(Gather{0}, {values, kept}), cast(builder, kept, node.attribute_or("out_idx", DataType::i32))};
+}
+
+std::vector<Value> import_unique(Builder& builder, const NodeReader& node) {
+  const Value values = read_vector(node, 0);
+  const DataType index_type = node.attribute_or("out_idx", DataType::i32);
+  const Formula firsts(builder, cast(builder, first_occurrences(builder, values), DataType::i64));
+  const Value is_first = firsts.call(F::equal, positions_along(builder, values.shape(), 0));
+  const Value distinct = builder.add(Gather{0}, {values, true_positions(builder, is_first)});
+  const Value ranks = scan(builder, F::add, cast(builder, is_first, index_type), 0, {.exclusive = true});
+  const Value places = builder.add(Gather{0}, {ranks, firsts});
+  const Value counts = scatter_rows(builder, F::add, broadcast_to(builder, builder.scalar(index_type, 0), distinct.shape()),
+                                    places, broadcast_to(builder, builder.scalar(index_type, 1), values.shape()));
+  return {distinct, places, counts};
+}
+
+}  // namespace
+
+ImporterTable tensorflow_selection_importers() {
+  return {
+      {"Cumprod", cumulative(F::mul)},
+      {"Cumsum", cumulative(F::add)},
+      {"DynamicPartition", import_dynamic_partition},
+      {"InvertPermutation", import_invert_permutation},
+      {"ListDiff", import_list_diff},
+      {"NthElement", import_nth_element},
+      {"TopK", import_top_k},
+      {"TopKV2", import_top_k},
+      {"Unique", import_unique},
+      {"UniqueWithCounts", import_unique},
+      {"Where", import_where},
+  };
+}
+
+}  // namespace tenon
