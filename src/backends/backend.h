@@ -20,6 +20,11 @@ struct Tactic {
   std::string name;
   /// The cost model's guess.
   double microseconds = 0;
+  /// For a tactic that needs an optional library, which the first call opens. It is never the
+  /// first.
+  std::function<bool()> finds_library;
+
+  bool can_run() const { return !finds_library || finds_library(); }
 };
 
 /// A kernel, by its place in the schedule, with one of its tactics.

@@ -18,10 +18,11 @@ std::string cache_key(const Backend& backend, const Choice& choice) {
 
 bool Choice::choose(const std::string& name) {
   const auto found = std::ranges::find(tactics, name, &Tactic::name);
-  if (found != tactics.end()) {
-    chosen = static_cast<int>(found - tactics.begin());
+  if (found == tactics.end() || !found->can_run()) {
+    return false;
   }
-  return found != tactics.end();
+  chosen = static_cast<int>(found - tactics.begin());
+  return true;
 }
 
 std::vector<Choice> find_choices(const Backend& backend, const Schedule& schedule) {

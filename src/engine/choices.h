@@ -21,7 +21,7 @@ struct Choice {
   /// How long the tuning that chose it was allowed to take; 0 if the cost model chose.
   double tuned_seconds = 0;
 
-  /// Returns whether there is such a tactic.
+  /// Returns whether there is such a tactic, and it can run here.
   bool choose(const std::string& name);
   Candidate candidate(int tactic) const { return {kernels.front(), tactics[tactic].name}; }
 };

@@ -117,7 +117,8 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   if (request.saved != nullptr &&
       (!restored || result.record.binaries != request.saved->binaries)) {
     log(logger_, Severity::warning,
-        "{}: its plan is from another release, so it was made again; build again to tune it",
+        "{}: its plan is from another release or needs a library that is not here, so it was made "
+        "again; build again to tune it",
         origin_);
   }
   for (const Choice& choice : choices) {

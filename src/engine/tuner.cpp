@@ -135,7 +135,8 @@ class Tuner {
 
       for (const Trial& trial : trials) {
         const Candidate candidate = trial.candidate();
-        const double microseconds = workbench_.microseconds_alone(candidate);
+        const bool can_run = trial.contest->choice->tactics[trial.tactic].can_run();
+        const double microseconds = can_run ? workbench_.microseconds_alone(candidate) : HUGE_VAL;
         trial.contest->microseconds.push_back(microseconds);
         trial.contest->choice->chosen = trial.contest->ranking().front();
         log(logger_, Severity::info, "kernel {}: '{}' takes {:.2f} us (estimated {:.2f})",
@@ -220,6 +221,7 @@ class Tuner {
     std::vector<int> order = contest.ranking();
     std::erase(order, winner);
     order.insert(order.begin(), winner);
+    std::erase_if(order, [&](int tactic) { return !choice.tactics[tactic].can_run(); });
     for (const int tactic : order) {
       const Candidate candidate = choice.candidate(tactic);
       if (candidate.tactic == general_tactic ||

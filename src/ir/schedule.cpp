@@ -204,9 +204,14 @@ std::string describe(const Kernel& kernel) {
           [&](const Pointwise&) { return fmt::format("pointwise {}", fmt::join(shape, "x")); },
           [&](const Contraction& problem) {
             const std::string groups = fmt::format(" in {} groups", problem.groups);
-            return fmt::format("contraction {}, {} to {}{}", describe(problem.sweep),
-                               problem.channels, problem.features,
-                               problem.groups > 1 ? groups : "");
+            return fmt::format("contraction {}, {} to {}{}{}", describe(problem.sweep),
+                               problem.channels, problem.features, problem.groups > 1 ? groups : "",
+                               problem.row_epsilon ? ", with layer norm" : "");
+          },
+          [&](const SqueezeExcite&) {
+            return fmt::format("squeeze-excite {}, to {} to {}",
+                               fmt::join(kernel.operands[0].shape, "x"),
+                               kernel.operands[2].shape[2], shape[2]);
           },
           [&](const Stencil& problem) {
             return describe(problem, kernel.operands.size() > 1, shape[2]);

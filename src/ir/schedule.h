@@ -71,6 +71,9 @@ struct Contraction {
   int64_t groups;
   int64_t channels;
   int64_t features;
+  /// If set, there is one tap, and each row of sums is divided by the root of this plus the
+  /// variance of the image's row.
+  std::optional<double> row_epsilon;
 };
 
 /// A pool or a depthwise convolution. Operands: the image over (1, image, z, y, x, column), and
@@ -106,6 +109,14 @@ struct ContractionThenStencil {
   Stencil stencil;
 };
 
+/// Two dense layers on the sum of each image's pixels. Operands: the images over (row, pixel,
+/// channel), weights over (channel, unit), the first layer's result as a program with an
+/// accumulator, and weights over (unit, column).
+struct SqueezeExcite {
+  /// What the sums are multiplied by.
+  double factor;
+};
+
 /// Along each row of an operand over (1, row, column).
 struct Scanning {
   ScalarFunction combine;
@@ -128,8 +139,9 @@ struct Suppression {
   bool gives_scores;
 };
 
-using Problem = std::variant<Pointwise, Contraction, Stencil, Reduction, Normalization, Attention,
-                             ContractionThenStencil, Scanning, Sorting, Scattering, Suppression>;
+using Problem =
+    std::variant<Pointwise, Contraction, Stencil, Reduction, Normalization, Attention,
+                 ContractionThenStencil, SqueezeExcite, Scanning, Sorting, Scattering, Suppression>;
 
 /// One dominant op, with its fused neighbours as programs.
 struct Kernel {
@@ -159,6 +171,8 @@ struct LoweringTarget {
   /// Whether it has fast kernels for Attention and ContractionThenStencil.
   bool fuses_dominant_ops = false;
   bool has_tensor_cores = false;
+  /// Whether several blocks can share the work of a SqueezeExcite.
+  bool has_clusters = false;
 };
 
 struct Schedule {

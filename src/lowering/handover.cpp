@@ -23,14 +23,18 @@ Handovers::Handovers(const Schedule& schedule)
 }
 
 const Kernel* Handovers::sole_feeder(const Program& operand) const {
+  const Kernel* const found = feeder(operand);
+  return found != nullptr && loads_[operand.as_load()->buffer] == 1 ? found : nullptr;
+}
+
+const Kernel* Handovers::feeder(const Program& operand) const {
   const Instruction* const load = operand.as_load();
-  if (load == nullptr || !load->guards.empty() || loads_[load->buffer] != 1 ||
-      writers_[load->buffer].size() != 1 ||
+  if (load == nullptr || !load->guards.empty() || writers_[load->buffer].size() != 1 ||
       schedule_.buffers[load->buffer].role != Buffer::Role::activation) {
     return nullptr;
   }
-  const Kernel* const feeder = writers_[load->buffer].front();
-  const Program& result = feeder->result;
+  const Kernel* const writer = writers_[load->buffer].front();
+  const Program& result = writer->result;
   const bool stores_once =
       std::ranges::count(result.instructions, Instruction::Kind::store, &Instruction::kind) == 1;
   if (!stores_once || result.shape.back() != operand.shape.back() ||
@@ -40,7 +44,20 @@ const Kernel* Handovers::sole_feeder(const Program& operand) const {
   const Extents rows{product(result.shape) / result.shape.back(), result.shape.back()};
   const bool same_places =
       result.reshaped(rows).instructions.back().offset == operand.reshaped(rows).as_load()->offset;
-  return same_places ? feeder : nullptr;
+  return same_places ? writer : nullptr;
+}
+
+const Contraction* as_dense_layer(const Schedule& schedule, const Kernel& kernel) {
+  const auto* const layer = std::get_if<Contraction>(&kernel.problem);
+  const auto reads_each_pixel = [](const SweepAxis& axis) {
+    return axis.size == 1 && axis.padding == 0 && axis.input == axis.output && !axis.pads();
+  };
+  const bool dense = layer != nullptr && layer->groups == 1 && layer->channels > 0 &&
+                     !layer->row_epsilon &&
+                     std::ranges::all_of(layer->sweep.axes, reads_each_pixel) &&
+                     kernel.operands[0].type() == DataType::f32 &&
+                     schedule.constant_behind(kernel.operands[1]) != nullptr;
+  return dense ? layer : nullptr;
 }
 
 Program without_store(Program program) {

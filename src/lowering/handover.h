@@ -11,7 +11,9 @@ class Handovers {
  public:
   explicit Handovers(const Schedule& schedule);
 
-  /// The kernel whose one result is `operand`, row for row, and is read by nothing else.
+  /// The kernel whose one result is `operand`, row for row.
+  const Kernel* feeder(const Program& operand) const;
+  /// The same, if nothing else reads that result.
   const Kernel* sole_feeder(const Program& operand) const;
 
  private:
@@ -23,6 +25,9 @@ class Handovers {
 /// A feeder's result program, as a program whose value is what it stores.
 Program without_store(Program program);
 
+/// A kernel's problem, if it multiplies rows of floats by one constant matrix.
+const Contraction* as_dense_layer(const Schedule& schedule, const Kernel& kernel);
+
 // Each replaces the last kernel of a pattern by the whole, and leaves the others' results unread.
 
 /// A product, a softmax and a product. By now views, scales and masks are part of the kernels'
@@ -32,5 +37,12 @@ void fuse_attention(Schedule& schedule);
 /// A convolution that is cheap to repeat at the edges of tiles, and a pool or a depthwise
 /// convolution.
 void fuse_stencils(Schedule& schedule);
+
+/// The mean of a few images, and two small dense layers on it.
+void fuse_squeeze_excites(Schedule& schedule);
+
+/// A layer norm of halves, and a small dense layer. If others read the norm too, it stays, but the
+/// layer no longer waits for it.
+void fuse_layer_norms(Schedule& schedule);
 
 }  // namespace tenon

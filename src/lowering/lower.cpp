@@ -103,6 +103,11 @@ class Lowering {
     if (target_.fuses_dominant_ops) {
       fuse_attention(schedule_);
       fuse_stencils(schedule_);
+      if (target_.has_clusters) {
+        fuse_squeeze_excites(schedule_);
+      }
+      remove_unread_stores(schedule_);
+      fuse_layer_norms(schedule_);
       remove_unread_stores(schedule_);
     }
     assign_stages(schedule_, target_.runs_side_by_side);

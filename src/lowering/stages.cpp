@@ -35,7 +35,11 @@ void assign_stages(Schedule& schedule, bool side_by_side) {
       readable_from[buffer] = std::max(readable_from[buffer], kernel.stage + 1);
     }
   }
-  std::ranges::stable_sort(schedule.kernels, {}, &Kernel::stage);
+  // Only the first of a stage can load its weights during the stage before. A norm has next to
+  // none.
+  std::ranges::stable_sort(schedule.kernels, {}, [](const Kernel& kernel) {
+    return std::pair(kernel.stage, std::holds_alternative<Normalization>(kernel.problem));
+  });
 }
 
 }  // namespace tenon

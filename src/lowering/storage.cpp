@@ -87,7 +87,9 @@ void Storage::request(const Node& node, const Placement& placement) {
   }
   const Membership* const member = grouping_.membership(&node);
   if (member == nullptr) {
-    copies_.push_back({&node, placement});
+    if (!request_repeats(node, placement)) {
+      copies_.push_back({&node, placement});
+    }
     return;
   }
   group_stores_[member->group].push_back({&node, placement});
@@ -105,6 +107,37 @@ void Storage::request(const Node& node, const Placement& placement) {
   if (natural && !narrower_exists) {
     homes_.try_emplace(&node, placement);
   }
+}
+
+bool Storage::request_repeats(const Node& node, const Placement& placement) {
+  constexpr int64_t max_repeats = 16;
+  const auto* const view = node.as<View>();
+  const Node* const source = view != nullptr ? node.operands[0].node : nullptr;
+  const Membership* const member = grouping_.membership(source);
+  if (member == nullptr || source->type().rank() != node.type().rank() ||
+      element_count(source->shape()) == 0) {
+    return false;
+  }
+  IndexMap upsampling = IndexMap::identity(node.shape());
+  Shape factors;
+  for (int axis = 0; axis < node.type().rank(); ++axis) {
+    const Expr& factor = factors.emplace_back(max(node.shape()[axis] / source->shape()[axis], 1));
+    upsampling.source[axis] = upsampling.source[axis] / factor;
+    upsampling.shape[axis] = source->shape()[axis] * factor;
+  }
+  const int64_t repeats = element_count(factors).constant();
+  if (view->map != upsampling || repeats > max_repeats) {
+    return false;
+  }
+  for (int64_t repeat = 0; repeat < repeats; ++repeat) {
+    std::vector<Expr> position = delinearize(repeat, factors);
+    for (int axis = 0; axis < node.type().rank(); ++axis) {
+      position[axis] += Expr::index(axis, source->shape()[axis]) * factors[axis];
+    }
+    group_stores_[member->group].push_back(
+        {source, {placement.buffer, at_position(placement.offset, position)}});
+  }
+  return true;
 }
 
 void Storage::place_parts(const Node& concat) {

@@ -44,6 +44,8 @@ class Storage {
   int add_buffer(Buffer::Role role, DataType type, const Node& node, Tensor data = {});
   int add_activation(const Node& node);
   void request(const Node& node, const Placement& placement);
+  /// Has the maker of an upsampled tensor store each element in all its places, if it can.
+  bool request_repeats(const Node& node, const Placement& placement);
   void place_parts(const Node& concat);
 
   const Grouping& grouping_;

@@ -27,6 +27,8 @@ void merge_views(Graph& graph);
 void absorb_padding(Graph& graph);
 /// Moves per-channel scales, such as batch norm's, into the weights before them, and joins shifts.
 void fold_scales(Graph& graph);
+/// Turns layer norms that are spelled out in sums and roots into one op.
+void find_layer_norms(Graph& graph);
 /// Replaces each symbol whose Extent turns out not to depend on data by its value.
 void fold_extents(Graph& graph);
 /// Computes equal nodes once.

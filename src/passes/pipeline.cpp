@@ -22,6 +22,8 @@ constexpr std::array portable_passes{
     // After constants are folded, so that a spelled-out batch norm is a scale and a shift.
     Pass{"fold-scales", fold_scales},
     Pass{"merge-equal-nodes", merge_equal_nodes},
+    // After equal nodes are merged, so that a square's two factors are one value.
+    Pass{"find-layer-norms", find_layer_norms},
     Pass{"share-concat-prefixes", share_concat_prefixes},
 };
 

@@ -211,6 +211,14 @@ int cuGraphAddKernelNode_v2(std::size_t* handle, Graph* graph, const void*, std:
   return valid ? 0 : invalid_value;
 }
 
+// The vendor's libraries do not run here, so there are no calls of theirs to record.
+int cuStreamBeginCapture_v2(void*, int) { return invalid_value; }
+int cuStreamEndCapture(void*, Graph**) { return invalid_value; }
+int cuGraphAddChildGraphNode(std::size_t*, Graph*, const void*, std::size_t, Graph*) {
+  return invalid_value;
+}
+int cuGraphExecChildGraphNodeSetParams(Graph*, std::size_t, Graph*) { return invalid_value; }
+
 int cuGraphAddDependencies_v2(Graph*, const std::size_t* from, const std::size_t* to, const void*,
                               std::size_t) {
   return *from < *to ? 0 : invalid_value;

@@ -1,5 +1,6 @@
 #include "support/device_test.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <regex>
@@ -19,11 +20,13 @@ std::string setting(const char* name, const std::string& otherwise) {
 
 /// The best guess, and the best of each kind of code: names that differ in more than their sizes.
 std::vector<int> tactics_to_test(const Choice& choice) {
+  std::vector<int> all = first_integers(count_of(choice.tactics));
+  std::erase_if(all, [&](int tactic) { return !choice.tactics[tactic].can_run(); });
   if (!setting("TENON_TEST_ALL_TACTICS", "").empty() || test_device().kind == Device::Kind::cpu) {
-    return first_integers(count_of(choice.tactics));
+    return all;
   }
   std::map<std::string, int> kinds;
-  for (int tactic = 0; tactic < count_of(choice.tactics); ++tactic) {
+  for (const int tactic : all) {
     const std::string name =
         std::regex_replace(choice.tactics[tactic].name, std::regex("cluster 1| half"), "");
     kinds.try_emplace(std::regex_replace(name, std::regex("[0-9]"), ""), tactic);
@@ -99,6 +102,11 @@ void DeviceTest::expect_right_in_fp32(const std::vector<Value>& outputs, double 
   check(Precision::fp32, tolerance);
 }
 
+bool DeviceTest::has_kernel(std::string_view words) const {
+  return std::ranges::any_of(
+      kernels_, [&](const std::string& kernel) { return kernel.find(words) != std::string::npos; });
+}
+
 void DeviceTest::check(Precision precision, double tolerance) {
   const std::vector<Tensor> expected = evaluate(graph_, inputs_);
   const std::unique_ptr<Backend> backend = open_backend({.device = test_device(), .threads = 3},
@@ -107,6 +115,11 @@ void DeviceTest::check(Precision precision, double tolerance) {
   optimize(graph, {});
   const auto schedule =
       std::make_shared<const Schedule>(make_schedule(graph, *backend, precision, {}));
+  target_ = backend->lowering_target(storage_for(precision));
+  kernels_.clear();
+  for (const Kernel& kernel : schedule->kernels) {
+    kernels_.push_back(describe(kernel));
+  }
   std::vector<Choice> choices = find_choices(*backend, *schedule);
   std::vector<std::vector<int>> wanted;
   std::vector<Candidate> candidates;
@@ -135,6 +148,8 @@ void DeviceTest::check(Precision precision, double tolerance) {
       }
     }
     const Selection selection = selection_of(choices);
+    RecordProperty(fmt::format("{}_round_{}", schedule->real_storage, round),
+                   fmt::format("{}", selection));
     for (const Candidate& candidate : candidates_of(selection)) {
       workbench->run(candidate);
     }

@@ -6,6 +6,7 @@
 #include "compose/layers.h"
 #include "compose/math.h"
 #include "compose/views.h"
+#include "ir/schedule.h"
 #include "support/tensors.h"
 #include "tenon/options.h"
 
@@ -35,12 +36,18 @@ class DeviceTest : public ::testing::Test {
   /// The same in FP32 alone, with no element further off than `tolerance` times the largest.
   void expect_right_in_fp32(const std::vector<Value>& outputs, double tolerance);
 
+  /// What the last check was lowered for, and whether it had a kernel with this in its description.
+  const LoweringTarget& target() const { return target_; }
+  bool has_kernel(std::string_view words) const;
+
  private:
   void check(Precision precision, double tolerance);
 
   Graph graph_;
   Builder builder_{graph_};
   std::vector<Tensor> inputs_;
+  LoweringTarget target_;
+  std::vector<std::string> kernels_;
   std::uint32_t seed_ = 1;
 };
 

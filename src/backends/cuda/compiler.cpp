@@ -91,7 +91,8 @@ std::string Compiler::key_of(const std::string& source) const {
 void Compiler::complete(const std::vector<Launch>& launches, Binaries& binaries) const {
   std::map<std::string, const std::string*> missing;
   for (const Launch& launch : launches) {
-    if (std::string key = key_of(launch.source); !binaries.contains(key)) {
+    if (std::string key = key_of(launch.source);
+        !launch.source.empty() && !binaries.contains(key)) {
       missing.emplace(std::move(key), &launch.source);
     }
   }

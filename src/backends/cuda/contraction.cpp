@@ -28,6 +28,7 @@ std::optional<TensorProblem> TensorProblem::of(const Job& job, const Contraction
     result.sweep = {};
     result.sweep.axes[2] = {.input = problem.sweep.rows(), .output = problem.sweep.rows()};
   }
+  result.row_norm = row_norm_text(problem);
   const int width = result.chunk_elements();
   const Program lanes = result.image.reindexed(split_into_lanes(result.image.shape, width));
   const Instruction* const load = lanes.as_load();
@@ -40,9 +41,17 @@ std::optional<TensorProblem> TensorProblem::of(const Job& job, const Contraction
 std::string TensorProblem::shape_text() const {
   return fmt::format(
       "{{.groups = {}, .images = {},\n    .z = {},\n    .y = {},\n    .x = {},\n"
-      "    .channels = {}, .features = {}}}",
+      "    .channels = {}, .features = {}, .norm = {{{}}}}}",
       groups, sweep.images, axis_text(sweep.axes[0]), axis_text(sweep.axes[1]),
-      axis_text(sweep.axes[2]), channels, features);
+      axis_text(sweep.axes[2]), channels, features, row_norm);
+}
+
+std::string row_norm_text(const Contraction& problem) {
+  if (!problem.row_epsilon) {
+    return "";
+  }
+  return fmt::format(".length = {}, .epsilon_bits = {:#x}U", problem.channels,
+                     std::bit_cast<std::uint32_t>(static_cast<float>(*problem.row_epsilon)));
 }
 
 std::string warpgroup_instruction(int columns, DataType element) {

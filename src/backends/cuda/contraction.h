@@ -19,6 +19,9 @@ Program padded(const Program& program, int axis, int64_t extent);
 /// rows.
 Program lined_up(const Program& image, const Sweep& sweep);
 
+/// The fields of the device's RowNorm, or empty if the problem has none.
+std::string row_norm_text(const Contraction& problem);
+
 /// Whether the pixels of a single tap may be taken as one line.
 enum class Pixels : std::uint8_t { lined_up, in_place };
 
@@ -36,6 +39,8 @@ struct TensorProblem {
   Program filter;
   /// Whether the image can be copied asynchronously, with nothing computed or converted.
   bool image_is_direct;
+  /// From `row_norm_text`. With a norm, each block must see whole rows.
+  std::string row_norm;
 
   /// Nothing if tensor cores cannot serve the kernel. A pixel is padded to whole `unit_bytes`.
   static std::optional<TensorProblem> of(const Job& job, const Contraction& problem, int unit_bytes,

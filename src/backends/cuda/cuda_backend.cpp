@@ -11,6 +11,15 @@ namespace {
 
 constexpr std::string_view portable_suffix = " ptx";
 
+bool opens_library(const Device& device, const Launch& launch) {
+  try {
+    const Device::Scope scope(device);
+    return launch.library && launch.library->open(device) != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 class CudaBackend : public Backend {
  public:
   explicit CudaBackend(const CudaOptions& options)
@@ -42,7 +51,8 @@ class CudaBackend : public Backend {
             .fuses_into_images = true,
             .runs_side_by_side = true,
             .fuses_dominant_ops = tensor_cores,
-            .has_tensor_cores = tensor_cores};
+            .has_tensor_cores = tensor_cores,
+            .has_clusters = target_.has_overlap()};
   }
 
   Peaks peaks(DataType type) const override {
@@ -60,6 +70,11 @@ class CudaBackend : public Backend {
     std::vector<Tactic> tactics;
     for (const CudaTactic& one : list_tactics({target_, schedule, kernel})) {
       tactics.push_back(one.tactic);
+      if (one.needs_library) {
+        tactics.back().finds_library = [device = device_, make = one.make] {
+          return device != nullptr && opens_library(*device, make());
+        };
+      }
     }
     return tactics;
   }

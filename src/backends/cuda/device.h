@@ -25,6 +25,7 @@ class Device {
 
   const std::string& name() const { return name_; }
   const Target& target() const { return target_; }
+  Handle context() const { return context_; }
   /// The highest clock, and the memory's rated speed.
   double megahertz() const { return megahertz_; }
   double bytes_per_microsecond() const { return bytes_per_microsecond_; }

@@ -51,6 +51,10 @@ struct DriverApi {
   Status (*create_graph)(Handle*, unsigned) = library["cuGraphCreate"];
   Status (*destroy_graph)(Handle) = library["cuGraphDestroy"];
   Status (*add_kernel_node)(Handle*, Handle, const Handle*, std::size_t, const KernelNodeParameters*) = library["cuGraphAddKernelNode_v2"];
+  Status (*begin_capture)(Handle, int) = library["cuStreamBeginCapture_v2"];
+  Status (*end_capture)(Handle, Handle*) = library["cuStreamEndCapture"];
+  Status (*add_child_node)(Handle*, Handle, const Handle*, std::size_t, Handle) = library["cuGraphAddChildGraphNode"];
+  Status (*update_child_node)(Handle, Handle, Handle) = library["cuGraphExecChildGraphNodeSetParams"];
   Status (*add_edges)(Handle, const Handle*, const Handle*, const EdgeData*, std::size_t) = library["cuGraphAddDependencies_v2"];
   Status (*instantiate_graph)(Handle*, Handle, unsigned long long) = library["cuGraphInstantiateWithFlags"];
   Status (*destroy_instance)(Handle) = library["cuGraphExecDestroy"];

@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/cuda/cost.h"
-#include "backends/cuda/kernel_source.h"
+#include "backends/cuda/contraction.h"
 
 namespace tenon::cuda {
 namespace {
@@ -70,12 +69,27 @@ struct SummationShape {
   int batch;
 };
 
+/// Defines `Result`, which also divides by each row's deviation if the problem asks for that.
+void add_summation_result(KernelSource& source, const Kernel& kernel, int width) {
+  const auto* const problem = std::get_if<Contraction>(&kernel.problem);
+  if (problem == nullptr || !problem->row_epsilon) {
+    source.add_program("Result", kernel.result, width);
+    return;
+  }
+  source.add_program("Rows",
+                     kernel.operands[0].reshaped({1, problem->sweep.rows(), problem->channels}), 1);
+  source.add_program("Divided", kernel.result, width);
+  source.add_definition(
+      fmt::format("using Result = DividedByDeviation<RowNorm{{{}}}, Rows, Divided>;\n",
+                  row_norm_text(*problem)));
+}
+
 Launch summation_launch(const Job& job, const Summation& summation, const SummationShape& shape) {
   const Extents& extents = summation.term.shape;
   const DataType type = summation.term.type();
   KernelSource source(job.schedule);
   source.add_program("Term", summation.term, shape.width);
-  source.add_program("Result", job.kernel.result, shape.width);
+  add_summation_result(source, job.kernel, shape.width);
   source.add_combine(summation.combine, type);
   const int threads = shape.items * shape.splits;
   return source.finish(
@@ -98,6 +112,8 @@ std::vector<CudaTactic> summation_tactics(const Job& job) {
   const auto summation = std::make_shared<const Summation>(as_summation(job.kernel));
   const int64_t steps = summation->term.shape[2];
   const int loads = memory_operations(summation->term);
+  const auto* const contraction = std::get_if<Contraction>(&job.kernel.problem);
+  const int64_t norm_trips = contraction != nullptr && contraction->row_epsilon ? steps / 8 : 0;
   std::vector<CudaTactic> tactics;
   for (const int width : pack_widths(job.kernel.result)) {
     const int64_t packs = product(job.kernel.result.shape) / width;
@@ -114,7 +130,7 @@ std::vector<CudaTactic> summation_tactics(const Job& job) {
       const SummationShape shape{width, std::max(128 / splits, least_items), splits, block_splits,
                                  batch};
       const int threads = shape.items * splits;
-      const double trips = static_cast<double>(ceil_div(own_steps, batch)) +
+      const double trips = static_cast<double>(ceil_div(own_steps, batch) + norm_trips) +
                            (splits > 1 ? 0.25 : 0) + (block_splits > 1 ? 1.2 : 0);
       if (threads <= 512) {
         tactics.push_back({{fmt::format("summation {}/{}{}", width, splits,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/library.h"
+
 namespace tenon::cuda {
 namespace {
 
@@ -53,22 +55,68 @@ KernelGraph::KernelGraph(const Device& device, bool overlaps, std::vector<Step> 
       overlaps_(overlaps),
       steps_(std::move(steps)),
       addresses_(std::move(addresses)) {
+  std::size_t scratch_bytes = 0;
+  for (const Step& step : steps_) {
+    if (step.resident->library != nullptr) {
+      scratch_bytes = std::max(scratch_bytes, step.resident->library->scratch_bytes());
+    }
+  }
+  scratch_ = scratch_bytes > 0 ? device.allocate(scratch_bytes) : nullptr;
   Handle graph = nullptr;
   check(driver().create_graph(&graph, 0), "make a graph");
   graph_ = device.own(graph, driver().destroy_graph);
-  nodes_.resize(steps_.size());
-  const EdgeData edge = overlaps ? programmatic_edge : EdgeData{};
-  for (std::size_t step = 0; step < steps_.size(); ++step) {
-    const KernelNodeParameters parameters = parameters_of(step);
-    check(driver().add_kernel_node(&nodes_[step], graph, nullptr, 0, &parameters), "add a kernel");
-    if (step > 0) {
-      check(driver().add_edges(graph, &nodes_[step - 1], &nodes_[step], &edge, 1),
-            "order two kernels");
-    }
-  }
+  add_nodes();
   Handle instance = nullptr;
   check(driver().instantiate_graph(&instance, graph, 0), "prepare a graph");
   instance_ = device.own(instance, driver().destroy_instance);
+}
+
+void KernelGraph::add_nodes() {
+  std::optional<Handle> last;
+  bool last_is_ours = false;
+  // A library's kernels know nothing of roles, so nothing overlaps with them.
+  const auto chain = [&](Handle node, bool is_ours) {
+    const EdgeData edge = overlaps_ && last_is_ours && is_ours ? programmatic_edge : EdgeData{};
+    if (last) {
+      check(driver().add_edges(graph_.get(), &*last, &node, &edge, 1), "order two kernels");
+    }
+    last = node;
+    last_is_ours = is_ours;
+  };
+  for (std::size_t step = 0; step < steps_.size(); ++step) {
+    Nodes& nodes = nodes_.emplace_back();
+    if (steps_[step].resident->library != nullptr) {
+      check(driver().add_child_node(&nodes.library, graph_.get(), nullptr, 0,
+                                    record_library(step).get()),
+            "add a library's call");
+      chain(nodes.library, false);
+    }
+    if (steps_[step].resident->function != nullptr) {
+      const KernelNodeParameters parameters = parameters_of(step);
+      check(driver().add_kernel_node(&nodes.kernel, graph_.get(), nullptr, 0, &parameters),
+            "add a kernel");
+      chain(nodes.kernel, true);
+    }
+  }
+}
+
+std::vector<void*> KernelGraph::pointers_of(std::size_t step) const {
+  const ResidentLaunch& resident = *steps_[step].resident;
+  std::vector<void*> pointers;
+  for (const Argument& argument : resident.launch->arguments) {
+    void* const constant = resident.constants[pointers.size()];
+    void* const start = constant != nullptr ? constant : addresses_[argument.buffer];
+    pointers.push_back(static_cast<std::byte*>(start) + argument.byte_offset);
+  }
+  return pointers;
+}
+
+Resource KernelGraph::record_library(std::size_t step) const {
+  const ResidentLaunch& resident = *steps_[step].resident;
+  const std::vector<void*> pointers = pointers_of(step);
+  const auto own = std::span(pointers).subspan(resident.launch->library.value().first_argument);
+  return capture(device_, *resident.library, {own[0], own[1], own[2], own[3], own[4]},
+                 scratch_.get());
 }
 
 LaunchHeader KernelGraph::header_of(std::size_t step) const {
@@ -96,12 +144,7 @@ KernelNodeParameters KernelGraph::parameters_of(std::size_t step) {
     append(parameter_, encode(*launch.tensor_map, addresses_[launch.tensor_map->buffer]));
   }
   append(parameter_, header_of(step));
-  for (std::size_t number = 0; number < launch.arguments.size(); ++number) {
-    const Argument& argument = launch.arguments[number];
-    void* const constant = resident.constants[number];
-    void* const start = constant != nullptr ? constant : addresses_[argument.buffer];
-    parameter_.push_back(static_cast<std::byte*>(start) + argument.byte_offset);
-  }
+  std::ranges::copy(pointers_of(step), std::back_inserter(parameter_));
   // The driver copies the struct's padding too.
   parameter_.resize(round_up(count_of(parameter_), alignof(OpaqueTensorMap) / sizeof(void*)));
   parameter_address_ = static_cast<void*>(parameter_.data());
@@ -121,11 +164,20 @@ void KernelGraph::move_buffers(std::span<void* const> addresses) {
     return argument.buffer < count_of(addresses);
   };
   for (std::size_t step = 0; step < steps_.size(); ++step) {
-    const Launch& launch = *steps_[step].resident->launch;
-    if (std::ranges::any_of(launch.arguments, has_moved) ||
-        (launch.tensor_map && has_moved({launch.tensor_map->buffer}))) {
+    const ResidentLaunch& resident = *steps_[step].resident;
+    const Launch& launch = *resident.launch;
+    if (std::ranges::none_of(launch.arguments, has_moved) &&
+        !(launch.tensor_map && has_moved({launch.tensor_map->buffer}))) {
+      continue;
+    }
+    if (resident.library != nullptr) {
+      check(driver().update_child_node(instance_.get(), nodes_[step].library,
+                                       record_library(step).get()),
+            "take new addresses");
+    }
+    if (resident.function != nullptr) {
       const KernelNodeParameters parameters = parameters_of(step);
-      check(driver().update_kernel_node(instance_.get(), nodes_[step], &parameters),
+      check(driver().update_kernel_node(instance_.get(), nodes_[step].kernel, &parameters),
             "take new addresses");
     }
   }

@@ -27,7 +27,16 @@ class KernelGraph {
   std::vector<double> time(Handle stream, int count) const;
 
  private:
+  /// A step's library call and its kernel. Either may be null.
+  struct Nodes {
+    Handle library = nullptr;
+    Handle kernel = nullptr;
+  };
+
+  void add_nodes();
   LaunchHeader header_of(std::size_t step) const;
+  std::vector<void*> pointers_of(std::size_t step) const;
+  Resource record_library(std::size_t step) const;
   /// Valid until the next call.
   KernelNodeParameters parameters_of(std::size_t step);
 
@@ -35,9 +44,11 @@ class KernelGraph {
   bool overlaps_;
   std::vector<Step> steps_;
   std::vector<void*> addresses_;
+  /// For the libraries, whose calls never overlap.
+  Resource scratch_;
   Resource graph_;
   Resource instance_;
-  std::vector<Handle> nodes_;
+  std::vector<Nodes> nodes_;
   /// A kernel's one parameter: perhaps a tensor map, a LaunchHeader, and its pointers.
   std::vector<void*> parameter_;
   void* parameter_address_ = nullptr;

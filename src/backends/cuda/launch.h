@@ -48,14 +48,28 @@ struct TensorMap {
   std::array<int, 2> box{};
 };
 
+class Device;
+class LibraryCall;
+
+/// A call of a vendor's library, which comes before the kernel.
+struct LibraryPart {
+  using Open = std::function<std::shared_ptr<const LibraryCall>(const Device&)>;
+
+  /// Its LibraryOperands follow the kernel's own arguments.
+  int first_argument;
+  Open open;
+};
+
 /// A kernel's source and how to start it. Nothing from the model's text is in the source.
 struct Launch {
+  /// Empty if a library does all the work.
   std::string source;
   std::vector<Argument> arguments;
   int64_t blocks = 1;
   int threads = 1;
   int shared_bytes = 0;
   std::optional<TensorMap> tensor_map;
+  std::optional<LibraryPart> library;
 };
 
 /// What a tactic is made from.
@@ -70,16 +84,19 @@ struct CudaTactic {
   std::function<Launch()> make;
   /// Its main settings, to tell how much it resembles others of its family.
   Extents traits;
+  bool needs_library = false;
 };
 
 /// The general tactic and the likeliest others, best guess first.
 std::vector<CudaTactic> list_tactics(const Job& job);
 
-// Each family of kernels. The first three serve different problems, and list the general tactic
+// Each family of kernels. The first four serve different problems, and list the general tactic
 // first.
 std::vector<CudaTactic> general_tactics(const Job& job);
 std::vector<CudaTactic> chain_tactics(const Job& job, const ContractionThenStencil& problem);
 std::vector<CudaTactic> attention_tactics(const Job& job, const Attention& problem);
+std::vector<CudaTactic> squeeze_excite_tactics(const Job& job, const SqueezeExcite& problem);
+std::vector<CudaTactic> library_tactics(const Job& job, const Contraction& problem);
 /// Scans, sorts, scatters and suppressions have only their general tactic.
 CudaTactic selection_tactic(const Job& job, const Scanning& problem);
 CudaTactic selection_tactic(const Job& job, const Sorting& problem);

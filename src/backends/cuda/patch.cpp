@@ -16,13 +16,16 @@ int64_t PatchConfig::steps(const TensorProblem& problem) const {
 
 int64_t PatchConfig::patch_bytes(const TensorProblem& problem) const {
   const auto& axes = problem.sweep.axes;
-  return patch_extent(axes[1], tile_y) * patch_extent(axes[2], tile_x) *
-         (problem.pixel_bytes() / block_splits + chunk_bytes);
+  const int64_t moment_bytes =
+      problem.row_norm.empty() ? 0 : 8 * 16 * row_tiles() * row_warps * warp_splits;
+  return moment_bytes + patch_extent(axes[1], tile_y) * patch_extent(axes[2], tile_x) *
+                            (problem.pixel_bytes() / block_splits + chunk_bytes);
 }
 
 double PatchConfig::registers(const TensorProblem& problem) const {
   const int64_t per_tile = problem.element == DataType::f32 ? 8 : 4;
   return static_cast<double>(column_tiles() * (2 * warp_steps(problem) + per_tile * row_tiles()) +
+                             (problem.row_norm.empty() ? 0 : 8 * row_tiles()) +
                              (problem.image_is_direct ? 32 : 56));
 }
 

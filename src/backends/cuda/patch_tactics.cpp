@@ -78,7 +78,8 @@ class PatchPlanner {
     const bool splits_evenly =
         problem_.pixel_bytes() % (int64_t{step_bytes} * config.block_splits) == 0;
     if (config.pixels() > max_tile_pixels || config.columns >= 2 * round_up(problem_.features, 8) ||
-        !splits_evenly || (config.block_splits > 1 && !job_.target.has_overlap()) ||
+        !splits_evenly ||
+        (config.block_splits > 1 && (!job_.target.has_overlap() || !problem_.row_norm.empty())) ||
         config.patch_bytes(problem_) > job_.target.shared_bytes()) {
       return;
     }

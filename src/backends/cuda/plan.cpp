@@ -14,8 +14,7 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
       : setting_(std::move(setting)), launches_(setting_.launches(candidates_of(selection))) {
     setting_.compiler.complete(launches_, known);
     for (const Launch& launch : launches_) {
-      const std::string key = setting_.compiler.key_of(launch.source);
-      binaries_[key] = known.at(key);
+      binaries_.insert(known.extract(setting_.compiler.key_of(launch.source)));
     }
     if (setting_.device == nullptr) {
       return;
@@ -23,8 +22,7 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
     const Device::Scope scope(*setting_.device);
     Residency residency(*setting_.device, *setting_.schedule);
     for (const Launch& launch : launches_) {
-      const std::string key = setting_.compiler.key_of(launch.source);
-      resident_.push_back(residency.load(launch, key, binaries_.at(key)));
+      resident_.push_back(residency.load(launch, setting_.compiler, binaries_));
     }
   }
 

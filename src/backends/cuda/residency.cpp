@@ -30,19 +30,16 @@ Tensor pack(const Tensor& original, const Packing& packing) {
 Residency::Residency(const Device& device, const Schedule& schedule)
     : device_(device), schedule_(schedule), stream_(device.make_stream()) {}
 
-ResidentLaunch Residency::load(const Launch& launch, const std::string& key,
-                               const std::string& binary) {
-  ResidentLaunch resident{.launch = &launch, .resources{module(key, binary)}};
-  check(driver().find_function(&resident.function, resident.resources[0].get(), "run_kernel"),
-        "find a kernel");
-  check(driver().set_function_attribute(
-            resident.function, FunctionAttribute::max_dynamic_shared_bytes, launch.shared_bytes),
-        "give a kernel its shared memory");
-  // Two kernels share a multiprocessor only if they agree on how much of its cache is shared
-  // memory.
-  check(driver().set_function_attribute(resident.function,
-                                        FunctionAttribute::shared_carveout_percent, 100),
-        "set a kernel's cache split");
+ResidentLaunch Residency::load(const Launch& launch, const Compiler& compiler,
+                               const Binaries& binaries) {
+  ResidentLaunch resident{.launch = &launch};
+  if (launch.library) {
+    resident.library = launch.library->open(device_);
+  }
+  if (!launch.source.empty()) {
+    const std::string key = compiler.key_of(launch.source);
+    load_function(resident, key, binaries.at(key));
+  }
   for (const Argument& argument : launch.arguments) {
     if (schedule_.buffers[argument.buffer].role != Buffer::Role::constant) {
       resident.constants.push_back(nullptr);
@@ -56,6 +53,21 @@ ResidentLaunch Residency::load(const Launch& launch, const std::string& key,
     }
   }
   return resident;
+}
+
+void Residency::load_function(ResidentLaunch& resident, const std::string& key,
+                              const std::string& binary) {
+  const Resource& loaded = resident.resources.emplace_back(module(key, binary));
+  check(driver().find_function(&resident.function, loaded.get(), "run_kernel"), "find a kernel");
+  check(driver().set_function_attribute(resident.function,
+                                        FunctionAttribute::max_dynamic_shared_bytes,
+                                        resident.launch->shared_bytes),
+        "give a kernel its shared memory");
+  // Two kernels share a multiprocessor only if they agree on how much of its cache is shared
+  // memory.
+  check(driver().set_function_attribute(resident.function,
+                                        FunctionAttribute::shared_carveout_percent, 100),
+        "set a kernel's cache split");
 }
 
 Resource Residency::module(const std::string& key, const std::string& binary) {

@@ -13,7 +13,9 @@ namespace tenon::cuda {
 /// A launch whose code and constants are on the device.
 struct ResidentLaunch {
   const Launch* launch;
-  Handle function;
+  /// Either may be null.
+  std::shared_ptr<const LibraryCall> library;
+  Handle function = nullptr;
   /// For each argument, the start of its constant, or null if it is no constant.
   std::vector<void*> constants;
   /// The largest constant, which an earlier kernel can prefetch.
@@ -28,9 +30,10 @@ class Residency {
   Residency(const Device& device, const Schedule& schedule);
 
   /// `launch` must outlive the result.
-  ResidentLaunch load(const Launch& launch, const std::string& key, const std::string& binary);
+  ResidentLaunch load(const Launch& launch, const Compiler& compiler, const Binaries& binaries);
 
  private:
+  void load_function(ResidentLaunch& resident, const std::string& key, const std::string& binary);
   Resource module(const std::string& key, const std::string& binary);
   Resource constant(const Argument& argument, std::size_t& bytes);
 

@@ -264,14 +264,15 @@ class StreamedPlanner {
     }
     const int packs = config.sums_per_thread() / width(config);
     const bool splits_well = tiles_each(config) == 1 && team.count == 1 && slabs(config) >= 2 &&
-                             packs % config.block_splits == 0;
+                             packs % config.block_splits == 0 && problem_.row_norm.empty();
     const int64_t least_stages = std::clamp<int64_t>(slabs(config) * tiles_each(config), 2, 3);
     // A cluster that finds no place at first would have to do all its tiles after the others.
     const bool all_start = config.cluster() <= 2 || tiles_each(config) == 1;
     return all_start && (config.block_splits == 1 || splits_well) &&
            (team.count == 1 || tiles_each(config) > 1) && stages(config) >= least_stages &&
            std::max(config.sums_per_thread() + (config.block_splits > 1 ? 48 : 36) +
-                        8 * work_.fetched_bytes,
+                        8 * work_.fetched_bytes +
+                        (problem_.row_norm.empty() ? 0 : team.rows / team.row_warpgroups / 4),
                     config.registers() + 32) <= register_limit(config) &&
            !(config.leaves_room && config.moves_registers());
   }

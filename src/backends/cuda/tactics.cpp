@@ -51,6 +51,20 @@ std::vector<CudaTactic> pick_varied(const std::vector<Family>& families) {
   return picked;
 }
 
+/// Only timing may choose a library, since an engine then needs it. So they come after our best.
+void add_libraries(const Job& job, const Contraction& problem, std::vector<CudaTactic>& tactics) {
+  constexpr double hopeless = 1.5;
+  constexpr std::size_t spacing = 3;
+  std::size_t place = 0;
+  for (CudaTactic& one : library_tactics(job, problem)) {
+    if (one.tactic.microseconds < hopeless * tactics.front().tactic.microseconds) {
+      place = std::min(place + spacing, tactics.size());
+      one.needs_library = true;
+      tactics.insert(tactics.begin() + static_cast<std::ptrdiff_t>(place), std::move(one));
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<CudaTactic> list_tactics(const Job& job) {
@@ -65,6 +79,9 @@ std::vector<CudaTactic> list_tactics(const Job& job) {
             return Families{general_tactics(job), stencil_tactics(job, problem)};
           },
           [&](const Attention& problem) { return Families{attention_tactics(job, problem)}; },
+          [&](const SqueezeExcite& problem) {
+            return Families{squeeze_excite_tactics(job, problem)};
+          },
           [&](const ContractionThenStencil& problem) {
             return Families{chain_tactics(job, problem)};
           },
@@ -78,6 +95,9 @@ std::vector<CudaTactic> list_tactics(const Job& job) {
       job.kernel.problem);
 
   std::vector<CudaTactic> tactics = pick_varied(families);
+  if (const auto* const problem = std::get_if<Contraction>(&job.kernel.problem)) {
+    add_libraries(job, *problem, tactics);
+  }
   if (std::ranges::none_of(tactics,
                            [](const auto& one) { return one.tactic.name == general_tactic; })) {
     tactics.push_back(families.front().front());

@@ -191,7 +191,7 @@ class TiledPlanner {
 
 std::vector<CudaTactic> tiled_tactics(const Job& job, const Contraction& problem) {
   std::optional<TensorProblem> tensor = TensorProblem::of(job, problem, chunk_bytes);
-  if (!tensor) {
+  if (!tensor || problem.row_epsilon) {
     return {};
   }
   const auto planner = std::make_shared<const TiledPlanner>(job, std::move(*tensor));

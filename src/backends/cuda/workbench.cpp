@@ -86,9 +86,8 @@ class CudaWorkbench : public Workbench {
   const ResidentLaunch& resident(const Candidate& candidate) {
     if (!resident_.contains(candidate)) {
       prepare({&candidate, 1});
-      const Launch& launch = prepared_.at(candidate);
-      const std::string key = setting_.compiler.key_of(launch.source);
-      resident_.emplace(candidate, residency_.load(launch, key, binaries_.at(key)));
+      resident_.emplace(candidate,
+                        residency_.load(prepared_.at(candidate), setting_.compiler, binaries_));
     }
     return resident_.at(candidate);
   }

@@ -82,6 +82,12 @@ class Epilogue {
   }
 
   void finish(const Parameters& parameters) const {
+    finish(parameters, [](int, Pack<float, width>&) {});
+  }
+
+  /// `adjust(row in this block's share, totals)` comes before the result program.
+  template <typename Adjust>
+  void finish(const Parameters& parameters, const Adjust& adjust) const {
     if constexpr (config.block_splits > 1) {
       ptx::sync_cluster();
     } else {
@@ -103,6 +109,7 @@ class Epilogue {
           total.lane[lane] = partial == 0 ? part.get(lane) : total.lane[lane] + part.get(lane);
         }
       }
+      adjust(Items::row(round), total);
       Result::finish(parameters, constants_, fetched_[round], {{group_, rows_[round], pack_}},
                      total);
     }

@@ -51,7 +51,11 @@ void patch_contraction(const Parameters& parameters, const unsigned* weights) {
                      product.first_column(column));
     }
   }
-  output.finish(parameters);
+  output.finish(parameters, [](int row, Pack<float, Result::width>& totals) {
+    if constexpr (Product::measures_rows) {
+      scale_pack(totals, Product::inverse_deviation_of(row));
+    }
+  });
 }
 
 }  // namespace tenon

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/kernels/tensor_core.cuh"
+#include "backends/cuda/kernels/row_deviation.cuh"
 #include "backends/cuda/kernels/transfer.cuh"
 
 namespace tenon {
@@ -64,7 +64,11 @@ class PatchProduct {
   static constexpr int warp_steps = divide_up(steps, config.warp_splits);
   /// The extra chunk spreads the eight rows of a matrix load over all banks.
   static constexpr int pitch = pixel_bytes + chunk_bytes;
-  static constexpr int patch_bytes = Y::extent * X::extent * pitch;
+  static constexpr bool measures_rows = config.shape.norm.length > 0;
+  static constexpr int image_bytes = Y::extent * X::extent * pitch;
+  static constexpr int measured_rows = 16 * row_tiles * config.row_warps;
+  static constexpr int patch_bytes =
+      image_bytes + (measures_rows ? config.warp_splits * measured_rows * sizeof(Moments) : 0);
 
   using Chunks = Spread<threads, Y::extent * X::extent, pixel_bytes / chunk_bytes>;
   using Sums = typename Core::Sums[row_tiles][column_tiles];
@@ -98,7 +102,23 @@ class PatchProduct {
   int first_row(int tile) const { return warp_row_ + tile * 16; }
   int first_column(int tile) const { return warp_column_ + tile * 8; }
 
+  /// For a product with a norm, once the block has synchronised after `run`.
+  static float inverse_deviation_of(int row) {
+    Moments total{};
+#pragma unroll
+    for (int split = 0; split < config.warp_splits; ++split) {
+      total.lane[0] += moments_of(split, row).lane[0];
+      total.lane[1] += moments_of(split, row).lane[1];
+    }
+    return inverse_deviation<config.shape.norm>(total);
+  }
+
  private:
+  static Moments& moments_of(int split, int row) {
+    return reinterpret_cast<Moments*>(ptx::shared_memory() +
+                                      image_bytes)[split * measured_rows + row];
+  }
+
   static int lane() { return static_cast<int>(threadIdx.x % warp_size); }
 
   int step_of(int number) const { return warp_split_ * warp_steps + number; }
@@ -166,6 +186,8 @@ class PatchProduct {
                               pixel % config.tile_x * X::output_step;
       rows[row] = ptx::shared_memory() + corner * pitch + lane() / 16 * chunk_bytes;
     }
+    RowMeter meters[row_tiles];
+    const bool measures = measures_rows && warp_column_ == 0;
 #pragma unroll
     for (int number = 0; number < warp_steps; ++number) {
       if (!has_step(number)) {
@@ -185,6 +207,16 @@ class PatchProduct {
         for (int column = 0; column < column_tiles; ++column) {
           Core::multiply(sums[row][column], left, Core::prepare(weights_[number][column]));
         }
+        if (measures) {
+          meters[row].add(bits);
+        }
+      }
+    }
+#pragma unroll
+    for (int half = 0; measures && half < 2 * row_tiles; ++half) {
+      const Moments moments = meters[half / 2].moments(half % 2);
+      if (lane() % 4 == 0) {
+        moments_of(warp_split_, warp_row_ + half * 8 + lane() / 4) = moments;
       }
     }
   }

@@ -175,6 +175,12 @@ inline unsigned address_in_block(int rank, const void* place) {
   return remote;
 }
 
+inline void store_to_block(int rank, float* place, const float (&values)[1]) {
+  asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address_in_block(rank, place)),
+               "f"(values[0])
+               : "memory");
+}
+
 inline void store_to_block(int rank, float* place, const float (&values)[2]) {
   asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(address_in_block(rank, place)),
                "f"(values[0]), "f"(values[1])

@@ -7,7 +7,7 @@
 // each thread's sums are whole packs, which go from registers straight to the result program.
 #pragma once
 
-#include "backends/cuda/kernels/tensor_core.cuh"
+#include "backends/cuda/kernels/row_deviation.cuh"
 
 namespace tenon {
 
@@ -61,6 +61,7 @@ class StreamedContraction {
                                            ? config.rows* config.columns * sizeof(float)
                                            : 0;
 
+  static constexpr bool measures_rows = config.shape.norm.length > 0;
   static constexpr int width = Result::width;
   static constexpr int row_tiles = config.rows / 64 / config.row_warpgroups;
   static constexpr int column_tiles = config.columns / 8 / config.column_warpgroups;
@@ -261,6 +262,7 @@ class StreamedContraction {
 
   void multiply(Sums& sums, Cursor cursor, unsigned team) const {
     int in_use = -1;
+    RowMeter meters[row_tiles];
     const auto take_slab = [&]<int bytes>() {
       ptx::wait_at(full(cursor.stage), cursor.parity);
       const char* const left = stage(cursor.stage) + warpgroup_row() * slab_bytes;
@@ -270,6 +272,10 @@ class StreamedContraction {
         release(cursor.stage);
       } else {
         start_warpgroup_products<Instruction, bytes>(sums, left, right);
+#pragma unroll
+        for (int tile = 0; measures_rows && tile < row_tiles; ++tile) {
+          meters[tile].template add_slab<bytes>(left + tile * 64 * slab_bytes);
+        }
         ptx::wait_for_warpgroup_products<1>();
         if (in_use >= 0) {
           release(in_use);
@@ -297,6 +303,20 @@ class StreamedContraction {
     if constexpr (!split_form) {
       finish_warpgroup_products(sums);
       release(in_use);
+    }
+    if constexpr (measures_rows) {
+      divide_by_deviations(sums, meters);
+    }
+  }
+
+  static void divide_by_deviations(Sums& sums, const RowMeter (&meters)[row_tiles]) {
+#pragma unroll
+    for (int row = 0; row < thread_rows; ++row) {
+      const float factor = inverse_deviation<config.shape.norm>(meters[row / 2].moments(row % 2));
+#pragma unroll
+      for (int column = 0; column < 2 * column_tiles; ++column) {
+        sums[row / 2][column / 2].scale(row % 2 * 2 + column % 2, factor);
+      }
     }
   }
 

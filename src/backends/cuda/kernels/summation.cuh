@@ -1,7 +1,7 @@
 // Any convolution, matrix product, pool or reduction, by its definition.
 #pragma once
 
-#include "backends/cuda/kernels/basics.cuh"
+#include "backends/cuda/kernels/row_deviation.cuh"
 
 namespace tenon {
 

@@ -9,6 +9,12 @@ constexpr int step_bytes = 32;
 /// A row of a swizzled tile in shared memory.
 constexpr int slab_bytes = 128;
 
+/// A layer norm inside a product: see row_deviation.cuh. There is none if `length` is 0.
+struct RowNorm {
+  int length;
+  unsigned epsilon_bits;
+};
+
 /// A convolution's sizes. `channels` is padded as the kernel needs.
 struct ContractionShape {
   int groups;
@@ -18,6 +24,7 @@ struct ContractionShape {
   SweepAxis x;
   int channels;
   int features;
+  RowNorm norm;
 };
 
 template <typename Element>
@@ -165,6 +172,12 @@ inline int swizzled(int row, int chunk) {
   return row * slab_bytes + (chunk ^ (row & 7)) * chunk_bytes;
 }
 
+/// One step of this warp's 16 rows, in a warpgroup's swizzled slab.
+inline void load_warp_rows(unsigned (&bits)[4], const char* slab, int step) {
+  ptx::load_matrices(bits, slab + swizzled(threadIdx.x / warp_size % 4 * 16 + threadIdx.x % 16,
+                                           2 * step + threadIdx.x / 16 % 2));
+}
+
 template <int row_tiles, int column_tiles>
 void pin_sums(TensorCore<Half>::Sums (&sums)[row_tiles][column_tiles]) {
 #pragma unroll
@@ -190,9 +203,7 @@ void add_split_products(TensorCore<Half>::Sums (&sums)[1][column_tiles], const c
   unsigned low[steps][4];
 #pragma unroll
   for (int step = 0; step < steps; ++step) {
-    ptx::load_matrices(whole[step],
-                       rows + swizzled(threadIdx.x / warp_size % 4 * 16 + threadIdx.x % 16,
-                                       2 * step + threadIdx.x / 16 % 2));
+    load_warp_rows(whole[step], rows, step);
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       // An infinity takes part in the main product alone, since a correction would make it NaN.

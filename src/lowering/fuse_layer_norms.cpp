@@ -1,0 +1,129 @@
+// With z the standardised row, (z * scale + shift) W is z (scale W) + shift W. Once the mean of
+// each column is taken off scale W, a row's own mean drops out of the product too. What is left of
+// the norm is to divide each row of sums by its deviation, which the product's kernel can measure.
+#include <algorithm>
+
+#include "ir/result_chain.h"
+#include "lowering/handover.h"
+
+namespace tenon {
+namespace {
+
+using Kind = Instruction::Kind;
+
+/// A block must hold some whole rows.
+constexpr int64_t max_row_length = 2048;
+/// Every tile of columns measures its rows anew. Beyond this, that costs more than a kernel.
+constexpr double max_operations = 2.5e9;
+/// Folded weights must stay well inside the range of halves.
+constexpr float max_weight = 1e4F;
+
+/// A layer norm's scale and shift.
+struct Affine {
+  std::vector<double> scale;
+  std::vector<double> shift;
+};
+
+Tensor floats_of(const Schedule& schedule, const Program& load) {
+  return load_everywhere(schedule.constant_behind(load)->data, load, DataType::f32);
+}
+
+std::optional<Affine> as_affine(const Schedule& schedule, const Program& result) {
+  ResultChain chain(schedule, result);
+  const auto take = [&](ScalarFunction function, double otherwise) {
+    const std::optional<Program> load = chain.take_per_column(function);
+    return load ? floats_of(schedule, *load).to_vector<double>()
+                : std::vector<double>(result.shape.back(), otherwise);
+  };
+  Affine affine{take(ScalarFunction::mul, 1), take(ScalarFunction::add, 0)};
+  return chain.is_at_end() ? std::optional(std::move(affine)) : std::nullopt;
+}
+
+/// Scales and centres the weights in place, and returns what the shift adds to each column.
+Tensor fold_into(Tensor& weights, const Affine& affine) {
+  const int64_t columns = weights.shape().back();
+  const int rows = count_of(affine.scale);
+  std::vector<double> means(columns);
+  std::vector<double> bias(columns);
+  for (int row = 0; row < rows; ++row) {
+    const float* const line = weights.values<float>().data() + row * columns;
+    for (int64_t column = 0; column < columns; ++column) {
+      means[column] += affine.scale[row] / rows * line[column];
+      bias[column] += affine.shift[row] * line[column];
+    }
+  }
+  for (int row = 0; row < rows; ++row) {
+    float* const line = weights.values<float>().data() + row * columns;
+    for (int64_t column = 0; column < columns; ++column) {
+      line[column] = static_cast<float>(affine.scale[row] * line[column] - means[column]);
+    }
+  }
+  return Tensor::from({columns}, bias).cast(DataType::f32);
+}
+
+Instruction load_new_constant(Schedule& schedule, const Tensor& value, const Expr& offset) {
+  schedule.buffers.push_back({Buffer::Role::constant, value.type(), value.size(), value});
+  return {.kind = Kind::load,
+          .type = value.type(),
+          .buffer = count_of(schedule.buffers) - 1,
+          .offset = offset};
+}
+
+/// The program with `bias` added to its accumulator first.
+Program with_bias(const Program& result, const Instruction& bias) {
+  Program biased{result.shape};
+  const int sums = biased.append({.kind = Kind::accumulator, .type = bias.type});
+  const int total = biased.append({.kind = Kind::apply,
+                                   .type = bias.type,
+                                   .operands{sums, biased.append(bias)},
+                                   .function = ScalarFunction::add});
+  std::vector<int> new_numbers;
+  for (Instruction step : result.instructions) {
+    step.operands = permuted(new_numbers, step.operands);
+    new_numbers.push_back(step.kind == Kind::accumulator ? total : biased.append(std::move(step)));
+  }
+  return biased;
+}
+
+void try_ending_at(Kernel& last, Schedule& schedule, const Handovers& handovers) {
+  const Contraction* const product = as_dense_layer(schedule, last);
+  const Kernel* const norm = product != nullptr ? handovers.feeder(last.operands[0]) : nullptr;
+  const auto* const kind = norm != nullptr ? std::get_if<Normalization>(&norm->problem) : nullptr;
+  if (kind == nullptr || kind->kind != NormalizeKind::standardize ||
+      product->channels > max_row_length || operations_of(last) > max_operations) {
+    return;
+  }
+  const Program& rows = norm->operands[0];
+  const std::optional<Affine> affine = as_affine(schedule, norm->result);
+  if (!affine || !rows.strides_in_place() ||
+      schedule.buffers[rows.as_load()->buffer].type != DataType::f16) {
+    return;
+  }
+  Program& filter = last.operands[1];
+  Tensor weights = floats_of(schedule, filter);
+  const Tensor bias = fold_into(weights, *affine);
+  if (!std::ranges::all_of(weights.values<float>(),
+                           [](float weight) { return std::abs(weight) < max_weight; })) {
+    return;
+  }
+  filter.instructions = {load_new_constant(schedule, weights.cast(DataType::f16),
+                                           row_major_offset(to_shape(filter.shape)))};
+  last.operands[0] = rows.reshaped(last.operands[0].shape);
+  last.result =
+      with_bias(last.result, load_new_constant(schedule, bias, Expr::index(2, product->features)));
+  std::get<Contraction>(last.problem).row_epsilon = kind->epsilon;
+  Sources sources = norm->sources;
+  merge_sources(sources, last.sources);
+  last.sources = std::move(sources);
+}
+
+}  // namespace
+
+void fuse_layer_norms(Schedule& schedule) {
+  const Handovers handovers(schedule);
+  for (Kernel& kernel : schedule.kernels) {
+    try_ending_at(kernel, schedule, handovers);
+  }
+}
+
+}  // namespace tenon

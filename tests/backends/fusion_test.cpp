@@ -1,0 +1,92 @@
+// Dominant ops that share a kernel, and contractions that a vendor's library can take.
+#include "compose/resize.h"
+#include "support/device_test.h"
+
+namespace tenon::testing {
+namespace {
+
+using F = ScalarFunction;
+
+class Fusions : public DeviceTest {
+ protected:
+  Formula dense(Value rows, int64_t features) {
+    const Value matrix = weights({rows.shape().back().constant(), features});
+    return biased(formula(matmul(builder(), rows, matrix)));
+  }
+
+  Formula layer_norm(Value rows, double epsilon = 1e-5) {
+    const Normalize op{NormalizeKind::standardize, rows.rank() - 1, epsilon};
+    return biased(formula(builder().add(op, {rows})) * weights({rows.shape().back().constant()}));
+  }
+
+  Formula squeeze_excite(Formula image, int64_t hidden) {
+    const Formula squeezed = biased(conv(mean(builder(), image, {1, 2}, true), {1, 1}, hidden));
+    const int64_t channels = Value(image).shape().back().constant();
+    return image *
+           biased(conv(squeezed * squeezed.call(F::sigmoid), {1, 1}, channels)).call(F::sigmoid);
+  }
+
+  Value doubled(Value image) {
+    for (const int axis : {1, 2}) {
+      image = repeat_slices(builder(), image, axis, 2 * image.shape()[axis]).value();
+    }
+    return image;
+  }
+};
+
+TEST_F(Fusions, LayerNormBeforeADenseLayer) {
+  const Formula x = dense(input({2, 37, 16}), 200) + 3;
+  expect_right({gelu(dense(layer_norm(x), 96))});
+  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+}
+
+TEST_F(Fusions, LayerNormThatIsAlsoTheResidual) {
+  const Formula x = layer_norm(dense(input({130, 8}), 128));
+  expect_right({dense(relu(dense(x, 256)), 128) + x});
+  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+}
+
+TEST_F(Fusions, LayerNormOfConstantRowsGivesItsShift) {
+  const Value ones = builder().constant(filled(DataType::f32, {1, 64}, 1));
+  const Value levels = input(Tensor::from<float>({4, 1}, {0, 1, -3.25F, 1000}));
+  expect_right({dense(layer_norm(matmul(builder(), levels, ones), 1e-12), 32)});
+  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+}
+
+TEST_F(Fusions, SqueezeExciteOnManyPixels) {
+  expect_right({conv(squeeze_excite(conv(input({2, 23, 21, 8}), {1, 1}, 32), 6), {1, 1}, 16)});
+  EXPECT_EQ(has_kernel("squeeze-excite"), target().has_clusters);
+}
+
+TEST_F(Fusions, SqueezeExciteOnManyOddChannels) {
+  expect_right({squeeze_excite(conv(input({1, 3, 3, 8}), {1, 1}, 1050), 100)});
+  EXPECT_EQ(has_kernel("squeeze-excite"), target().has_clusters);
+}
+
+TEST_F(Fusions, UpsamplingIntoAConcatenation) {
+  const Formula fine = relu(conv(input({2, 6, 10, 8}), {1, 1}, 16));
+  const Value joined = concatenate(builder(), {doubled(relu(conv(fine, {3, 3}, 24, 2))), fine}, 3);
+  expect_right({conv(joined, {3, 3}, 8)});
+  EXPECT_FALSE(has_kernel("pointwise"));
+}
+
+// These are large enough for the libraries where plans are made for few multiprocessors.
+
+TEST_F(Fusions, LargeDenseLayers) {
+  const Formula x = dense(input({1000, 8}), 256);
+  expect_right({gelu(dense(dense(x, 256) + x, 264))});
+}
+
+TEST_F(Fusions, LargeProductsOfActivations) {
+  const Formula x = dense(input({4, 256, 8}), 256);
+  const Formula scores = formula(matmul(builder(), x, swap_last_axes(builder(), x))) * 0.01;
+  expect_right({dense(matmul(builder(), scores, x), 8)});
+}
+
+TEST_F(Fusions, LargeConvolution) {
+  const Formula x = conv(input({4, 21, 20, 8}), {1, 1}, 64);
+  expect_right({conv(relu(biased(conv(x, {3, 3}, 64)) + x), {1, 1}, 8)});
+}
+
+}  // namespace
+}  // namespace tenon::testing
