@@ -15,13 +15,10 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from gpu_engine import Row, measure
 
 PEERS_SCRIPT = Path(__file__).with_name("gpu_peers.py")
-
-Row = dict[str, Any]
 
 
 def run_peers(args: argparse.Namespace, setting: Row, folder: Path) -> dict[str, Row]:
@@ -37,21 +34,6 @@ def run_peers(args: argparse.Namespace, setting: Row, folder: Path) -> dict[str,
         rows = [row["peer"] for row in earlier if "peer" in row and setting.items() <= row.items()]
     # Slowest first, so that each model's fastest peer stays.
     return {row["model"]: row for row in sorted(rows, key=lambda row: -row["us"])}
-
-
-def run_tenon(args: argparse.Namespace, case: Path) -> Row:
-    def tenon(*words: object) -> str:
-        command = [args.tenon, *map(str, words), "--device", "cuda"]
-        return subprocess.check_output(command, text=True)
-
-    engine, given = case / "model.tenon", f"input={case / 'in0.npy'}"
-    options = ["--precision", args.precision, *(["--tune", args.tune] if args.tune else [])]
-    tenon("build", case / "model.onnx", "-o", engine, "--input", given, *options)
-    tenon("run", engine, "--input", given, "--output", f"output={case / 'got.npy'}")
-    got, expected = np.load(case / "got.npy"), np.load(case / "out0.npy")
-    error = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
-    report = json.loads(tenon("bench", engine, "--input", given, "--json"))
-    return {"us": report["median_us"], "error": error}
 
 
 def main() -> int:
@@ -80,12 +62,15 @@ def main() -> int:
             row: Row = {"model": model, "ratio": None} | setting
             try:
                 row["peer"] = peer = peers[model]
-                row |= run_tenon(args, Path(folder) / f"{model}_b{args.batch}")
+                case = Path(folder) / f"{model}_b{args.batch}"
+                row |= measure(args.tenon, case / "model.onnx", args.precision, args.tune)
                 allowed = 1e-4 if args.precision == "fp32" else 2 * peer["relative_error"]
                 if row["error"] <= allowed:
                     row["ratio"] = round(peer["us"] / row["us"], 2)
-            except (KeyError, subprocess.CalledProcessError) as error:
+            except KeyError as error:
                 row["failed"] = repr(error)
+            except subprocess.CalledProcessError as error:
+                row["failed"] = error.stderr[-500:]
             rows.append(row)
             print(json.dumps(row), flush=True)
     if args.json:

@@ -3,6 +3,7 @@
 // the norm is to divide each row of sums by its deviation, which the product's kernel can measure.
 #include <algorithm>
 
+#include "base/thread_pool.h"
 #include "ir/result_chain.h"
 #include "lowering/handover.h"
 
@@ -11,9 +12,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-/// A block must hold some whole rows.
-constexpr int64_t max_row_length = 2048;
-/// Every tile of columns measures its rows anew. Beyond this, that costs more than a kernel.
+// Every tile of columns measures its rows anew. Beyond these, that costs as much as a kernel does.
+constexpr int64_t max_row_length = 512;
 constexpr double max_operations = 2.5e9;
 /// Folded weights must stay well inside the range of halves.
 constexpr float max_weight = 1e4F;
@@ -41,23 +41,29 @@ std::optional<Affine> as_affine(const Schedule& schedule, const Program& result)
 
 /// Scales and centres the weights in place, and returns what the shift adds to each column.
 Tensor fold_into(Tensor& weights, const Affine& affine) {
+  constexpr int64_t strip = 128;
   const int64_t columns = weights.shape().back();
   const int rows = count_of(affine.scale);
-  std::vector<double> means(columns);
   std::vector<double> bias(columns);
-  for (int row = 0; row < rows; ++row) {
-    const float* const line = weights.values<float>().data() + row * columns;
-    for (int64_t column = 0; column < columns; ++column) {
-      means[column] += affine.scale[row] / rows * line[column];
-      bias[column] += affine.shift[row] * line[column];
+  parallel_for(ceil_div(columns, strip), [&](int64_t task) {
+    const int64_t first = task * strip;
+    const int64_t width = std::min(strip, columns - first);
+    float* const corner = weights.values<float>().data() + first;
+    std::array<double, strip> means{};
+    for (int row = 0; row < rows; ++row) {
+      const double share = affine.scale[row] / rows;
+      for (int64_t column = 0; column < width; ++column) {
+        means[column] += share * corner[row * columns + column];
+        bias[first + column] += affine.shift[row] * corner[row * columns + column];
+      }
     }
-  }
-  for (int row = 0; row < rows; ++row) {
-    float* const line = weights.values<float>().data() + row * columns;
-    for (int64_t column = 0; column < columns; ++column) {
-      line[column] = static_cast<float>(affine.scale[row] * line[column] - means[column]);
+    for (int row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < width; ++column) {
+        float& weight = corner[row * columns + column];
+        weight = static_cast<float>(affine.scale[row] * weight - means[column]);
+      }
     }
-  }
+  });
   return Tensor::from({columns}, bias).cast(DataType::f32);
 }
 

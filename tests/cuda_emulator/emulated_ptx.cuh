@@ -164,6 +164,7 @@ inline unsigned narrow_to_halves(float first, float second) {
 
 inline float approximate_exp2(float x) { return __builtin_exp2f(x); }
 inline float approximate_reciprocal(float x) { return 1 / x; }
+inline float approximate_rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
 inline float maximum_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float minimum_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 

@@ -151,9 +151,12 @@ std::shared_ptr<const LibraryCall> plan_with_cudnn(const Device& device,
                                                    const LibraryConvolution& convolution) {
   auto call = std::make_shared<const CudnnCall>(device, convolution);
   // Only a call shows whether cuDNN has a kernel. A recorded one touches none of its operands.
-  const Resource scratch = device.allocate(call->scratch_bytes());
-  void* const any = scratch.get();
-  capture(device, *call, {any, any, any, any, any}, any);
+  constexpr std::size_t apart = 256;
+  const Resource memory = device.allocate(5 * apart + call->scratch_bytes());
+  const auto place = [&](std::size_t number) {
+    return static_cast<std::byte*>(memory.get()) + number * apart;
+  };
+  capture(device, *call, {place(0), place(1), place(2), place(3), place(4)}, place(5));
   return call;
 }
 

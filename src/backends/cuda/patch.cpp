@@ -16,8 +16,7 @@ int64_t PatchConfig::steps(const TensorProblem& problem) const {
 
 int64_t PatchConfig::patch_bytes(const TensorProblem& problem) const {
   const auto& axes = problem.sweep.axes;
-  const int64_t moment_bytes =
-      problem.row_norm.empty() ? 0 : 8 * 16 * row_tiles() * row_warps * warp_splits;
+  const int64_t moment_bytes = problem.row_norm.empty() ? 0 : row_tiles() * 16 * 8 * threads() / 32;
   return moment_bytes + patch_extent(axes[1], tile_y) * patch_extent(axes[2], tile_x) *
                             (problem.pixel_bytes() / block_splits + chunk_bytes);
 }

@@ -298,8 +298,12 @@ class StreamedPlanner {
         used_depth * (config.parts > 1 ? std::max(3.3 * area / 32, splitting)
                                        : std::max(area / 32, read_rows * 1.15));
     const double arriving = depth * config.stage_bytes() / 64;
-    const double main_loop =
-        std::max({multiplying, arriving, depth * 900 / stages(config) / together}) + 200 / together;
+    // Each warpgroup measures all of its rows for a norm, on the ordinary cores.
+    const double measuring =
+        problem_.row_norm.empty() ? 0 : used_depth * 2 * team.rows * team.column_warpgroups;
+    const double main_loop = std::max({multiplying + measuring / 2, measuring, arriving,
+                                       depth * 900 / stages(config) / together}) +
+                             200 / together;
     const double writing = area / config.block_splits *
                                (work_.instructions + 16.0 / width(config)) /
                                (config.warpgroups() > 1 ? 90 : 64) +

@@ -66,9 +66,11 @@ class PatchProduct {
   static constexpr int pitch = pixel_bytes + chunk_bytes;
   static constexpr bool measures_rows = config.shape.norm.length > 0;
   static constexpr int image_bytes = Y::extent * X::extent * pitch;
+  /// The warps that multiply a row take turns to measure its steps.
+  static constexpr int meter_warps = config.warp_splits * config.column_warps;
   static constexpr int measured_rows = 16 * row_tiles * config.row_warps;
   static constexpr int patch_bytes =
-      image_bytes + (measures_rows ? config.warp_splits * measured_rows * sizeof(Moments) : 0);
+      image_bytes + (measures_rows ? meter_warps * measured_rows * sizeof(Moments) : 0);
 
   using Chunks = Spread<threads, Y::extent * X::extent, pixel_bytes / chunk_bytes>;
   using Sums = typename Core::Sums[row_tiles][column_tiles];
@@ -106,17 +108,17 @@ class PatchProduct {
   static float inverse_deviation_of(int row) {
     Moments total{};
 #pragma unroll
-    for (int split = 0; split < config.warp_splits; ++split) {
-      total.lane[0] += moments_of(split, row).lane[0];
-      total.lane[1] += moments_of(split, row).lane[1];
+    for (int warp = 0; warp < meter_warps; ++warp) {
+      total.lane[0] += moments_of(warp, row).lane[0];
+      total.lane[1] += moments_of(warp, row).lane[1];
     }
     return inverse_deviation<config.shape.norm>(total);
   }
 
  private:
-  static Moments& moments_of(int split, int row) {
-    return reinterpret_cast<Moments*>(ptx::shared_memory() +
-                                      image_bytes)[split * measured_rows + row];
+  static Moments& moments_of(int warp, int row) {
+    auto* const all = reinterpret_cast<Moments*>(ptx::shared_memory() + image_bytes);
+    return all[warp * measured_rows + row];
   }
 
   static int lane() { return static_cast<int>(threadIdx.x % warp_size); }
@@ -187,7 +189,7 @@ class PatchProduct {
       rows[row] = ptx::shared_memory() + corner * pitch + lane() / 16 * chunk_bytes;
     }
     RowMeter meters[row_tiles];
-    const bool measures = measures_rows && warp_column_ == 0;
+    const int meter_warp = static_cast<int>(threadIdx.x / warp_size % meter_warps);
 #pragma unroll
     for (int number = 0; number < warp_steps; ++number) {
       if (!has_step(number)) {
@@ -207,16 +209,17 @@ class PatchProduct {
         for (int column = 0; column < column_tiles; ++column) {
           Core::multiply(sums[row][column], left, Core::prepare(weights_[number][column]));
         }
-        if (measures) {
+        if (measures_rows &&
+            (number + row) % config.column_warps == meter_warp / config.warp_splits) {
           meters[row].add(bits);
         }
       }
     }
 #pragma unroll
-    for (int half = 0; measures && half < 2 * row_tiles; ++half) {
+    for (int half = 0; measures_rows && half < 2 * row_tiles; ++half) {
       const Moments moments = meters[half / 2].moments(half % 2);
       if (lane() % 4 == 0) {
-        moments_of(warp_split_, warp_row_ + half * 8 + lane() / 4) = moments;
+        moments_of(meter_warp, warp_row_ + half * 8 + lane() / 4) = moments;
       }
     }
   }

@@ -42,6 +42,11 @@ inline float approximate_reciprocal(float x) {
   return x;
 }
 
+inline float approximate_rsqrt(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 inline float maximum_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -11,15 +11,17 @@ using Moments = Pack<float, 2>;
 
 template <RowNorm norm>
 float inverse_deviation(float mean, float variance) {
-  // A row that is constant to the last digit of its halves must give zeros, not amplified rounding.
-  const bool is_constant = variance <= mean * mean * 0x1p-20F;
-  return is_constant ? 0 : scalar::rsqrt(variance + __uint_as_float(norm.epsilon_bits));
+  // A row that is constant to the last digits of its halves must give zeros, not amplified
+  // rounding.
+  const bool is_constant = variance <= mean * mean * 0x1p-17F;
+  return is_constant ? 0 : ptx::approximate_rsqrt(variance + __uint_as_float(norm.epsilon_bits));
 }
 
 template <RowNorm norm>
 float inverse_deviation(const Moments& moments) {
-  const float mean = moments.lane[0] / norm.length;
-  return inverse_deviation<norm>(mean, moments.lane[1] / norm.length - mean * mean);
+  constexpr float share = 1.0F / norm.length;
+  const float mean = moments.lane[0] * share;
+  return inverse_deviation<norm>(mean, moments.lane[1] * share - mean * mean);
 }
 
 template <int width>
@@ -30,16 +32,18 @@ void scale_pack(Pack<float, width>& pack, float factor) {
   }
 }
 
-/// Measures a warp's 16 rows of halves on the tensor cores. Eight rows times themselves have their
-/// squares on the diagonal, and eight rows of ones beneath them give their sums.
+/// Measures a warp's 16 rows of halves. It keeps off the tensor cores, where it would hold up the
+/// products.
 class RowMeter {
  public:
   void add(const unsigned (&rows)[4]) {
-    constexpr unsigned ones = 0x3c003c00;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      ptx::multiply_halves(products_[half], {rows[half], ones, rows[half + 2], ones},
-                           {rows[half], rows[half + 2]});
+    for (int word = 0; word < 4; ++word) {
+      const Stored<Half, 2> pair{{rows[word]}};
+      Moments& moments = parts_[word];
+      moments.lane[0] += pair.get(0) + pair.get(1);
+      moments.lane[1] += pair.get(0) * pair.get(0);
+      moments.lane[1] += pair.get(1) * pair.get(1);
     }
   }
 
@@ -56,18 +60,18 @@ class RowMeter {
 
   /// Those of row `8 * half + lane / 4`. The whole warp must ask.
   Moments moments(int half) const {
-    const unsigned row = threadIdx.x % warp_size / 4;
-    const auto on_diagonal = [&](float even, float odd) {
-      float value = threadIdx.x % 4 == row / 2 ? (row % 2 == 0 ? even : odd) : 0;
+    Moments total;
+#pragma unroll
+    for (int power = 0; power < 2; ++power) {
+      float value = parts_[half].lane[power] + parts_[half + 2].lane[power];
       value += ptx::from_lane(value, 1);
-      return value + ptx::from_lane(value, 2);
-    };
-    return {{on_diagonal(products_[half][2], products_[half][3]),
-             on_diagonal(products_[half][0], products_[half][1])}};
+      total.lane[power] = value + ptx::from_lane(value, 2);
+    }
+    return total;
   }
 
  private:
-  float products_[2][4] = {};
+  Moments parts_[4] = {};
 };
 
 /// For the general kernel: a result program that first measures its row of `Rows`, by definition.
