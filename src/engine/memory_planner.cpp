@@ -37,6 +37,19 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule) {
       }
     }
   }
+  // What a loop takes over from before it is needed again in each round.
+  std::vector<std::pair<int, int>> loops;
+  for (const Repeat& repeat : schedule.repeats) {
+    loops.emplace_back(schedule.kernels[repeat.first].stage,
+                       schedule.kernels[repeat.end - 1].stage);
+  }
+  for (Lifetime& lifetime : lifetimes) {
+    auto loop = std::ranges::upper_bound(loops, lifetime.first_stage, {},
+                                         &std::pair<int, int>::first);
+    for (; loop != loops.end() && loop->first <= lifetime.last_stage; ++loop) {
+      lifetime.last_stage = std::max(lifetime.last_stage, loop->second);
+    }
+  }
   return lifetimes;
 }
 

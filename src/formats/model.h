@@ -76,13 +76,7 @@ struct ModelNode {
 constexpr const char* string_elements = "tenon.strings";
 /// Marks a constant that was a variable.
 constexpr const char* restored_variable = "tenon.restored";
-/// Marks an If or a Case whose inputs are its selector and then its branches.
-constexpr const char* inlined_branches = "tenon.inlined";
 
-inline bool is_if(const ModelNode& node) { return node.op == "If" || node.op == "StatelessIf"; }
-inline bool is_case(const ModelNode& node) {
-  return node.op == "Case" || node.op == "StatelessCase";
-}
 
 enum class Dialect : std::uint8_t { tensorflow, onnx };
 

@@ -6,14 +6,18 @@
 
 #include "base/log.h"
 #include "compose/views.h"
-#include "import/branches.h"
 #include "import/importers.h"
+#include "import/scope.h"
 #include "reference/fold.h"
 
 namespace tenon {
 namespace {
 
-constexpr std::array conditional_ops{"Case", "If", "StatelessCase", "StatelessIf", "Switch"};
+/// The ops that the scopes import themselves, or that the readers turn into those.
+constexpr std::array control_flow_ops{
+    "Case",          "Enter",           "Exit",          "If",          "LoopCond",
+    "Merge",         "NextIteration",   "PartitionedCall", "StatefulPartitionedCall",
+    "StatelessCase", "StatelessIf",     "StatelessWhile", "Switch",     "While"};
 
 ImporterTable join(std::vector<ImporterTable> parts) {
   ImporterTable table{{"Const", import_stored}};
@@ -32,13 +36,9 @@ const ImporterTable& importers_of(Dialect dialect) {
   static const ImporterTable tensorflow =
       join({tensorflow_array_importers(), tensorflow_image_importers(), tensorflow_cell_importers(),
             tensorflow_quantization_importers(), tensorflow_math_importers(),
-            tensorflow_layer_importers(), tensorflow_box_importers(),
+            tensorflow_layer_importers(), tensorflow_list_importers(), tensorflow_box_importers(),
             tensorflow_scatter_importers(), tensorflow_selection_importers()});
   return tensorflow;
-}
-
-std::string location_of(const ModelNode& node) {
-  return fmt::format("node '{}' ({})", node.name, node.op);
 }
 
 bool is_placeholder(const ModelNode& node) { return node.op == "Placeholder"; }
@@ -59,19 +59,21 @@ int64_t counted_results(const ModelNode& node) {
   return count != nullptr ? std::min<int64_t>(*count, max_split_parts) : 1;
 }
 
-/// The tensors that nothing reads.
+/// The tensors that nothing reads or waits for.
 std::vector<std::string> unread_tensors(const ModelGraph& model, const TensorIndex& index) {
   std::vector<bool> read(model.nodes.size(), false);
   for (const ModelNode& node : model.nodes) {
-    for (const std::string& name : node.inputs) {
-      if (const auto tensor = index.find(name)) {
-        read[tensor->node] = true;
+    for (const auto* const names : {&node.inputs, &node.controls}) {
+      for (const std::string& name : *names) {
+        if (const auto tensor = index.find(name)) {
+          read[tensor->node] = true;
+        }
       }
     }
   }
   // Sources that nothing reads, ops with no result, and the identities that mark the branches of
   // a conditional are left-overs rather than outputs.
-  const std::set<std::string_view> without_result{"Assert", "AssignVariableOp", "NoOp", "SaveV2"};
+  const std::set<std::string_view> without_result{"Assert", "AssignVariableOp", "NoOp", "SaveV2", "TensorArrayCloseV3"};
   const auto marks_branch = [&](const ModelNode& node) {
     const auto origin = origin_of(model, index, node.name);
     return origin && model.nodes[origin->node].op == "Switch";
@@ -93,9 +95,8 @@ std::vector<std::string> unread_tensors(const ModelGraph& model, const TensorInd
 
 class ModelImporter {
  public:
-  ModelImporter(const ModelGraph& model, const TensorIndex& index, const Branches& branches,
-                const ImportRequest& request, const Logger& logger)
-      : model_(model), index_(index), branches_(branches), request_(request), logger_(logger) {
+  ModelImporter(const ModelGraph& model, const ImportRequest& request, const Logger& logger)
+      : model_(model), index_(model), request_(request), logger_(logger) {
     for (const auto& [name, hint] : request_.inputs) {
       if (!given_.emplace(find_named(name, model_.input_keys, "input"), name).second) {
         throw error("the input '{}' is given twice", name);
@@ -103,60 +104,54 @@ class ModelImporter {
     }
   }
 
-  bool is_given(TensorReference tensor) const { return given_.contains(tensor); }
-
-  TensorReference find_output(const std::string& name) const {
-    return find_named(name, model_.output_keys, "output");
-  }
-
-  Graph run(const std::vector<std::string>& outputs) {
+  Graph run() {
+    std::vector<std::string> outputs = request_.outputs.empty() ? model_.outputs : request_.outputs;
+    const bool deduces = outputs.empty();
+    if (deduces) {
+      outputs = deduce_outputs();
+    }
+    const Regions regions = regions_of(outputs);
+    ImportJob job{.model = model_,
+                  .regions = regions,
+                  .importers = importers_of(model_.dialect),
+                  .logger = logger_,
+                  .import_input = [&](TensorReference tensor) { return import_input(tensor); },
+                  .may_retry = !request_.fix_extents && !request_.inputs.empty()};
+    Scope scope(job, builder_);
+    Outcomes outcomes;
+    for (const auto& entry : given_) {
+      outcomes.push_back(scope.import(entry.first));
+    }
+    std::erase_if(outputs, [&](const std::string& name) {
+      const TensorReference tensor = find_output(name);
+      const bool is_dead = scope.rules_out(regions.guards_of(tensor));
+      if (!deduces && (is_dead || regions.lies_in_loop(tensor))) {
+        throw Error(is_dead ? "it lies in a branch that is never taken"
+                            : "it lies inside a loop, so it has no one value")
+            .in(location_of(model_.nodes[tensor.node]));
+      }
+      return is_dead;
+    });
+    if (outputs.empty()) {
+      throw error("the model has no outputs").hint("name one with --output");
+    }
     for (const std::string& name : outputs) {
-      schedule(find_output(name));
+      outcomes.push_back(scope.import(find_output(name)));
     }
-    refuse_unsupported();
-    refuse_state();
+    if (const std::optional<Outcome> failed = job.failures.among(outcomes)) {
+      job.failures.raise(*failed);
+    }
+    refuse_state(job, scope);
 
-    for (const auto& [tensor, name] : given_) {
-      located(location_of(model_.nodes[tensor.node]), [&] { import_input(tensor, name); });
-    }
-    for (const int number : order_) {
-      located(location_of(model_.nodes[number]), [&] { import_node(number); });
-    }
     for (const std::string& name : outputs) {
-      graph_.add_output(name, value_of(find_output(name), name));
+      graph_.add_output(name, scope.import(find_output(name)).value);
     }
+    Values inputs;
+    for (const auto& entry : inputs_) {
+      inputs.push_back(entry.second);
+    }
+    graph_.order_inputs(inputs);
     return std::move(graph_);
-  }
-
-  /// Imports what it can of the way to a tensor, to learn whether that is one constant.
-  std::optional<int64_t> probe(const std::string& name) {
-    // A failure matters only if the outputs need the node, and then their import reports it.
-    const auto attempt = [](const auto& step) {
-      try {
-        step();
-        return true;
-      } catch (const Error&) {
-        return false;
-      }
-    };
-    attempt([&] { schedule(find(name, "input")); });
-    for (const auto& [tensor, given_name] : given_) {
-      if (!values_.contains(tensor)) {
-        attempt([&] { import_input(tensor, given_name); });
-      }
-    }
-    for (const int number : std::exchange(order_, {})) {
-      if (importers_of(model_.dialect).contains(model_.nodes[number].op)) {
-        attempt([&] { import_node(number); });
-      }
-    }
-    Value value;
-    if (!attempt([&] { value = value_of(name); }) || value.rank() != 0 ||
-        is_real(value.element())) {
-      return std::nullopt;
-    }
-    const std::optional<Tensor> known = constant_value(value);
-    return known ? std::optional(known->to_vector<int64_t>().front()) : std::nullopt;
   }
 
  private:
@@ -187,6 +182,10 @@ class ModelImporter {
     }
   }
 
+  TensorReference find_output(const std::string& name) const {
+    return find_named(name, model_.output_keys, "output");
+  }
+
   /// What users call a placeholder.
   const std::string& public_name(int placeholder) const {
     const auto key = std::ranges::find_if(model_.input_keys, [&](const auto& entry) {
@@ -195,90 +194,60 @@ class ModelImporter {
     return key != model_.input_keys.end() ? key->first : model_.nodes[placeholder].name;
   }
 
-  /// Appends what `wanted` needs to the order, operands first. Graphs are too deep to recurse.
-  void schedule(TensorReference wanted) {
-    struct Visit {
-      int node;
-      std::size_t next_input;
-    };
-    std::vector<Visit> path;
-    const auto enter = [&](TensorReference named) {
-      if (branches_.is_dead(named)) {
-        throw error("it lies in a branch that is never taken")
-            .in(location_of(model_.nodes[named.node]));
-      }
-      const TensorReference tensor = branches_.source_of(named);
-      const ModelNode& node = model_.nodes[tensor.node];
-      if (is_placeholder(node)) {
-        given_.try_emplace({tensor.node, 0}, public_name(tensor.node));
-      } else if (!given_.contains(tensor)) {
-        const auto [state, is_new] = finished_.try_emplace(tensor.node, false);
-        if (is_new) {
-          path.push_back({tensor.node, 0});
-        } else if (!state->second && cycle_.empty()) {
-          cycle_ = location_of(node);
-        }
-      }
-    };
-    enter(wanted);
-    while (!path.empty()) {
-      const int number = path.back().node;
-      const ModelNode& node = model_.nodes[number];
-      if (path.back().next_input == node.inputs.size()) {
-        finished_[number] = true;
-        order_.push_back(number);
-        path.pop_back();
-      } else if (const std::string& name = node.inputs[path.back().next_input++]; !name.empty()) {
-        enter(located(location_of(node), [&] { return find(name, "input"); }));
-      }
+  Regions regions_of(const std::vector<std::string>& outputs) const {
+    References tensors;
+    for (const std::string& name : outputs) {
+      tensors.push_back(find_output(name));
     }
+    const auto is_given = [this](TensorReference tensor) {
+      return given_.contains(tensor) ||
+             (tensor.port == 0 && is_placeholder(model_.nodes[tensor.node]));
+    };
+    return {model_, index_, is_given, tensors};
   }
 
-  void refuse_unsupported() const {
-    std::map<std::string, std::vector<std::string>> missing;
-    for (const int number : order_) {
-      const ModelNode& node = model_.nodes[number];
-      if (!importers_of(model_.dialect).contains(node.op)) {
-        missing[node.op].push_back(node.name);
+  std::vector<std::string> deduce_outputs() const {
+    std::vector<std::string> names = unread_tensors(model_, index_);
+    const Regions regions = regions_of(names);
+    std::erase_if(names,
+                  [&](const std::string& name) { return regions.lies_in_loop(find_output(name)); });
+    // Every variable leaves its loop, the counter included, whether or not anyone wants it.
+    const auto is_exit = [&](const std::string& name) {
+      return model_.nodes[find_output(name).node].op == "Exit";
+    };
+    if (!std::ranges::all_of(names, is_exit)) {
+      std::erase_if(names, is_exit);
+    }
+    return names;
+  }
+
+  /// The node whose result a tensor is a copy of, if only in the first step of a loop.
+  int node_behind(const Regions& regions, TensorReference tensor) const {
+    // A longer chain is a cycle.
+    for (std::size_t step = 0; step < model_.nodes.size(); ++step) {
+      const std::string_view op = flow_op(model_.nodes[tensor.node]);
+      const bool copies = op == "Identity" || op == "Merge" || op == "Exit";
+      const auto source = copies ? regions.input(tensor.node, 0) : regions.steered(tensor);
+      if (!source) {
+        break;
       }
+      tensor = *source;
     }
-    if (missing.empty()) {
-      // Only now, since a loop's cycle is better explained by the ops that it is made of.
-      if (!cycle_.empty()) {
-        throw error("it is part of a cycle").in(cycle_);
-      }
-      return;
-    }
-    Error failure = error("the outputs need {} that Tenon does not support",
-                          missing.size() == 1 ? "an op" : fmt::format("{} ops", missing.size()));
-    for (const auto& [op, names] : missing) {
-      const std::string others = fmt::format(" and {} more", names.size() - 1);
-      failure.note(fmt::format("{}, in node '{}'{}", op, names[0], names.size() > 1 ? others : ""));
-    }
-    if (missing.contains("VariableV2") || missing.contains("VarHandleOp")) {
-      failure.hint(
-          "the graph has variables without values: freeze it, or give its SavedModel or .meta "
-          "file");
-    }
-    if (std::ranges::any_of(conditional_ops,
-                            [&](const char* op) { return missing.contains(op); })) {
-      failure.note(
-          "a conditional is supported only if its condition is known when the engine is built");
-    }
-    throw failure;  // NOLINT(misc-throw-by-value-catch-by-reference)
+    return tensor.node;
   }
 
   /// An engine keeps nothing between runs, so it would silently ignore such a write.
-  void refuse_state() const {
+  void refuse_state(const ImportJob& job, Scope& scope) const {
     for (int number = 0; number < count_of(model_.nodes); ++number) {
       const ModelNode& node = model_.nodes[number];
-      if (!branches_.runs(number) || !writes_variable(node)) {
+      const bool writes = job.regions.may_run(number) && writes_variable(node);
+      const auto target = writes ? job.regions.input(number, 0) : std::nullopt;
+      if (!target) {
         continue;
       }
-      const auto target = origin_of(model_, index_, node.inputs.front());
-      const int variable = target ? branches_.source_of(*target).node : number;
-      if (finished_.contains(variable) &&
-          model_.nodes[variable].attributes.contains(restored_variable)) {
+      const int variable = node_behind(job.regions, *target);
+      if (job.variables_read.contains(variable) &&
+          !scope.rules_out(job.regions.guards_of(number))) {
         throw error("it changes the variable '{}', which the outputs read",
                     model_.nodes[variable].name)
             .note("models that keep state between runs are not supported")
@@ -287,8 +256,9 @@ class ModelImporter {
     }
   }
 
-  void import_input(TensorReference tensor, const std::string& name) {
+  Value import_input(TensorReference tensor) {
     const ModelNode& node = model_.nodes[tensor.node];
+    const std::string& name = given_.contains(tensor) ? given_.at(tensor) : public_name(tensor.node);
     const NodeReader reader(builder_, node, {}, model_.opset);
     const auto hint = request_.inputs.find(name);
     const bool hinted = hint != request_.inputs.end();
@@ -321,86 +291,35 @@ class ModelImporter {
     builder_.set_sources({node.name});
     const std::string label =
         is_placeholder(node) && !model_.input_keys.contains(name) ? node.name : name;
-    values_[tensor] = builder_.add(Input{label, type});
     log(logger_, Severity::debug, "{}: {}", location_of(node), type);
-  }
-
-  void import_node(int number) {
-    const ModelNode& node = model_.nodes[number];
-    std::vector<std::optional<Value>> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const std::string& name : node.inputs) {
-      inputs.push_back(name.empty() ? std::nullopt : std::optional(value_of(name)));
-    }
-    builder_.set_sources({node.name});
-    const NodeReader reader(builder_, node, std::move(inputs), model_.opset);
-    const Imported results = importers_of(model_.dialect).at(node.op)(builder_, reader);
-    for (int port = 0; port < count_of(results.values); ++port) {
-      values_.try_emplace({number, port}, results.values[port]);
-    }
-    log(logger_, Severity::debug, "{}: {}", location_of(node), fmt::join(results.values, ", "));
-  }
-
-  Value value_of(const std::string& name) const { return value_of(find(name, "tensor"), name); }
-
-  Value value_of(TensorReference named, const std::string& name) const {
-    const TensorReference tensor = branches_.source_of(named);
-    const auto found = values_.find(tensor);
-    if (found == values_.end()) {
-      throw error("'{}' is result {} of {}, which has no such result or does not support it", name,
-                  tensor.port, location_of(model_.nodes[tensor.node]));
-    }
-    return found->second;
+    return inputs_[tensor] = builder_.add(Input{label, type});
   }
 
   const ModelGraph& model_;
-  const TensorIndex& index_;
-  const Branches& branches_;
+  TensorIndex index_;
   const ImportRequest& request_;
   const Logger& logger_;
-  /// The graph's inputs, with the names that the user calls them by.
+  /// The inputs that the user has named, with those names.
   std::map<TensorReference, std::string> given_;
-  std::unordered_map<int, bool> finished_;
-  std::vector<int> order_;
-  std::string cycle_;
+  std::map<TensorReference, Value> inputs_;
   Graph graph_;
   Builder builder_{graph_, fold_small};
-  std::map<TensorReference, Value> values_;
 };
 
 }  // namespace
 
 Graph import_model(const ModelGraph& model, const ImportRequest& request, const Logger& logger) {
-  const TensorIndex index(model);
-  // Conditions are imported into a graph of their own, so that they leave nothing in the model's.
-  std::optional<ModelImporter> conditions;
-  Branches branches(
-      model, index, [&](TensorReference tensor) { return conditions->is_given(tensor); },
-      [&](const std::string& name) { return conditions->probe(name); });
-  conditions.emplace(model, index, branches, request, logger);
-  ModelImporter importer(model, index, branches, request, logger);
-
-  std::vector<std::string> outputs = request.outputs.empty() ? model.outputs : request.outputs;
-  const bool deduces = outputs.empty();
-  if (deduces) {
-    outputs = unread_tensors(model, index);
-  }
-  for (const std::string& name : outputs) {
-    branches.explore(importer.find_output(name));
-  }
-  std::erase_if(outputs, [&](const std::string& name) {
-    return deduces && branches.is_dead(importer.find_output(name));
-  });
-  if (outputs.empty()) {
-    throw error("the model has no outputs").hint("name one with --output");
-  }
-  return importer.run(outputs);
+  return ModelImporter(model, request, logger).run();
 }
 
 std::vector<std::string> supported_ops(Dialect dialect) {
   std::vector<std::string> names;
   for (const auto& entry : importers_of(dialect)) {
     names.push_back(entry.first);
+  }
+  if (dialect == Dialect::tensorflow) {
+    names.insert(names.end(), control_flow_ops.begin(), control_flow_ops.end());
+    std::ranges::sort(names);
   }
   return names;
 }

@@ -12,6 +12,7 @@ ImporterTable tensorflow_selection_importers();
 ImporterTable tensorflow_cell_importers();
 ImporterTable tensorflow_quantization_importers();
 ImporterTable tensorflow_image_importers();
+ImporterTable tensorflow_list_importers();
 ImporterTable tensorflow_math_importers();
 ImporterTable tensorflow_layer_importers();
 

@@ -38,6 +38,7 @@ class Builder {
 
   /// Demands that two dimensions be equal: now if that can be decided, else when shapes are bound.
   void require_equal(const Expr& left, const Expr& right, const std::function<Error()>& failure);
+  void add_requirement(Requirement requirement) { graph_.add_requirement(std::move(requirement)); }
 
  private:
   Graph& graph_;

@@ -45,6 +45,40 @@ void bind_attribute(T& value, const Bindings& bindings) {
   }
 }
 
+/// A graph with the interface of `model`, which may not run, for the given reason.
+Subgraph refusing(const Graph& model, const std::string& reason) {
+  Graph graph;
+  for (const Value input : model.inputs()) {
+    graph.append(input.node->op, {}, {});
+  }
+  for (const Value output : model.output_values()) {
+    Node& zero = graph.append(Constant{Tensor(output.element(), {})}, {}, {});
+    graph.add_output("", graph.append(View{{output.shape()}}, {zero.value()}, {}).value());
+  }
+  graph.add_requirement({1, reason});
+  return std::make_shared<const Graph>(std::move(graph));
+}
+
+/// A model may test its shapes just to keep them from the branch that they do not fit.
+void bind_attribute(If& op, const Bindings& bindings) {
+  std::optional<std::string> reason;
+  for (Subgraph* const branch : {&op.then_branch, &op.else_branch}) {
+    try {
+      bind_attribute(*branch, bindings);
+    } catch (const Error& failure) {
+      if (std::exchange(reason, failure.what())) {
+        throw;
+      }
+      *branch = nullptr;
+    }
+  }
+  if (reason) {
+    const bool then_fits = op.then_branch != nullptr;
+    (then_fits ? op.else_branch : op.then_branch) =
+        refusing(then_fits ? *op.then_branch : *op.else_branch, *reason);
+  }
+}
+
 template <typename T>
 bool is_bound_attribute(const T& value) {
   bool bound = true;
@@ -156,6 +190,16 @@ void Graph::add_output(std::string label, Value value) {
 
 void Graph::add_requirement(Requirement requirement) {
   requirements_.push_back(std::move(requirement));
+}
+
+void Graph::order_inputs(const std::vector<Value>& inputs) {
+  std::unordered_map<const Node*, int> places;
+  for (const Value input : inputs) {
+    places.emplace(input.node, count_of(places));
+  }
+  std::ranges::stable_sort(nodes_, {}, [&](const std::unique_ptr<Node>& node) {
+    return node->as<Input>() != nullptr ? places.at(node.get()) : count_of(places);
+  });
 }
 
 bool Graph::replace_nodes(const std::function<std::optional<Value>(Node&)>& replace) {

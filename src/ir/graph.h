@@ -90,6 +90,8 @@ class Graph {
   Node& append(Op op, std::vector<Value> operands, Sources sources);
   void add_output(std::string label, Value value);
   void add_requirement(Requirement requirement);
+  /// Puts the inputs first, in this order.
+  void order_inputs(const std::vector<Value>& inputs);
 
   /// Visits the nodes in order. Where `replace` returns a value, which it may build by appending
   /// nodes, that value takes over the node's uses. Returns whether anything was replaced.
@@ -106,6 +108,7 @@ class Graph {
 };
 
 /// A copy with symbols replaced. Throws Error, naming the source node, if the shapes do not fit.
+/// If only one branch of an If does not fit, it is left with a requirement that cannot be met.
 Graph with_bindings(const Graph& graph, const Bindings& bindings);
 
 Op with_bindings(Op op, const Bindings& bindings);

@@ -409,6 +409,20 @@ Types Loop::infer(const Types& operands) const {
   return operands;
 }
 
+TensorType Update::infer(const Types& operands) {
+  require_count(operands, 3);
+  const TensorType& array = operands[0];
+  require_axis(0, array);
+  require_same_element(array, operands[2]);
+  if (operands[1].rank() != 0 || !is_integer(operands[1].element)) {
+    throw error("the position must be one integer, not {}", operands[1]);
+  }
+  if (!may_be_equal(std::span(array.shape).subspan(1), operands[2].shape)) {
+    throw error("{} does not fit among the slices of {}", operands[2], array);
+  }
+  return array;
+}
+
 std::string_view name_of(NormalizeKind kind) {
   constexpr std::array<std::string_view, 3> names{"softmax", "log_softmax", "standardize"};
   return names.at(static_cast<std::size_t>(kind));

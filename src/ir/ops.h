@@ -320,8 +320,17 @@ struct Loop {
   Types infer(const Types& operands) const;
 };
 
+/// Operands: an array, a position along its first axis, and the slice to put there. A position out
+/// of range changes nothing. It is how a loop collects its results.
+struct Update {
+  static constexpr std::string_view name = "update";
+
+  static constexpr std::tuple<> attributes{};
+  static TensorType infer(const Types& operands);
+};
+
 using Op = std::variant<Input, Constant, Dims, Iota, View, Elementwise, Cast, Concat, Gather, Conv,
-                        MatMul, Pool, Reduce, Normalize, Scan, Sort, Scatter, Suppress, Extent, If, Loop>;
+                        MatMul, Pool, Reduce, Normalize, Scan, Sort, Scatter, Suppress, Extent, If, Loop, Update>;
 
 std::string_view name_of(const Op& op);
 

@@ -27,7 +27,8 @@ struct Instruction {
     cast,
     /// The operand, or `value` where a guard is negative.
     guard,
-    /// Writes the operand to `buffer[offset]`.
+    /// Writes the operand to `buffer[offset]`. A second operand, which must be the same everywhere,
+    /// moves that place as in a gather; out of range, nothing is written.
     store,
   };
 

@@ -175,12 +175,22 @@ struct LoweringTarget {
   bool has_clusters = false;
 };
 
+/// The kernels from `first` up to `end` run over and over, for as long as the one truth value in
+/// the buffer `flag` holds before a round. They share no stage with others.
+struct Repeat {
+  int first;
+  int end;
+  int flag;
+};
+
 struct Schedule {
   /// The graph's inputs come first, then its outputs.
   std::vector<Buffer> buffers;
   int input_count = 0;
   std::vector<Extents> output_shapes;
   std::vector<Kernel> kernels;
+  /// By their first kernels, which differ. Two of them are apart, or one lies within the other.
+  std::vector<Repeat> repeats;
   int64_t arena_bytes = 0;
   /// The type that FP32 activations are stored in, and multiplied in on tensor cores.
   DataType real_storage = DataType::f32;

@@ -34,9 +34,6 @@ class Grouper {
   explicit Grouper(const Layouts& layouts) : layouts_(layouts) {}
 
   void place(const Node& node) {
-    if (node.as<If>() != nullptr || node.as<Loop>() != nullptr) {
-      throw error("no device runs '{}' yet", name_of(node.op)).in(describe(node.sources));
-    }
     int latest = -1;
     for (const Value operand : node.operands) {
       latest = std::max(latest, result_.ready_after.at(operand.node));

@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "ir/nested.h"
+#include "lowering/control.h"
 #include "lowering/handover.h"
 #include "lowering/program_writer.h"
 #include "lowering/stages.h"
@@ -221,9 +223,12 @@ class Lowering {
 }  // namespace
 
 Schedule lower(const Graph& graph, const LoweringTarget& target, const Logger& logger) {
-  Lowering lowering(graph, target);
-  lowering.log_decisions(graph, logger);
-  Schedule schedule = lowering.run();
+  const auto lower_straight = [&](const Graph& straight) {
+    Lowering lowering(straight, target);
+    lowering.log_decisions(straight, logger);
+    return lowering.run();
+  };
+  Schedule schedule = has_steps(graph) ? lower_control(graph, target, lower_straight) : lower_straight(graph);
   log(logger, Severity::info, "write-kernels: {} kernels", schedule.kernels.size());
   return schedule;
 }

@@ -39,6 +39,17 @@ void share_concat_prefixes(Graph& graph);
 void arrange_products(Graph& graph);
 /// Computes the dense layers that share an input, such as attention's Q, K and V, as one.
 void merge_projections(Graph& graph);
+/// Keeps the taken branch of each If whose condition is known. Gives nested graphs the constants
+/// that they read, and drops the operands and results that nothing needs.
+void prune_control(Graph& graph);
+/// Multiplies all slices that a loop will read by its weights at once, before it starts.
+void hoist_products(Graph& graph);
+/// Writes out the steps of each loop whose number of steps is known and modest.
+void unroll_loops(Graph& graph);
+/// Computes both branches of an If and selects, where that costs less than branching.
+void flatten_conditionals(Graph& graph);
+/// Turns an array's writes at known positions into one concatenation, and its reads into values.
+void resolve_updates(Graph& graph);
 /// Joins a convolution's narrow groups into ones that are wide enough for tensor cores.
 void widen_groups(Graph& graph);
 /// Gives a strided convolution on a few channels the depth that tensor cores need.

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "ir/nested.h"
 #include "passes/passes.h"
 
 namespace tenon {
@@ -19,6 +20,7 @@ constexpr std::array portable_passes{
     Pass{"absorb-padding", absorb_padding},
     Pass{"merge-views", merge_views},
     Pass{"simplify", simplify},
+    Pass{"prune-control", prune_control},
     // After constants are folded, so that a spelled-out batch norm is a scale and a shift.
     Pass{"fold-scales", fold_scales},
     Pass{"merge-equal-nodes", merge_equal_nodes},
@@ -44,6 +46,18 @@ constexpr std::array bound_passes{
     Pass{"simplify", simplify},
 };
 
+constexpr std::array control_passes{
+    Pass{"prune-control", prune_control},
+    // Before loops are unrolled, while one product still stands for all steps.
+    Pass{"hoist-products", hoist_products},
+    Pass{"unroll-loops", unroll_loops},
+    // Again, since a step's counter may decide the conditions within it.
+    Pass{"simplify", simplify},
+    Pass{"prune-control", prune_control},
+    Pass{"resolve-updates", resolve_updates},
+    Pass{"flatten-conditionals", flatten_conditionals},
+};
+
 constexpr std::array tensor_core_passes{
     // First, while a bias still follows its product directly.
     Pass{"merge-projections", merge_projections},
@@ -60,10 +74,30 @@ constexpr std::array half_passes{
     Pass{"merge-views", merge_views},
 };
 
+/// A branch that the shapes do not fit is an error once it is clear that it may be taken.
+void refuse_unmet_requirements(Graph& graph) {
+  for (const Requirement& requirement : graph.requirements()) {
+    if (provably_different(requirement.zero, 0)) {
+      throw Error(requirement.failure);
+    }
+  }
+}
+
+void run_at_every_depth(const Pass& pass, Graph& graph) {
+  pass.run(graph);
+  for (const auto& node : graph.nodes()) {
+    for (Subgraph* const nested : subgraphs_of(node->op)) {
+      Graph copy = copy_graph(**nested);
+      run_at_every_depth(pass, copy);
+      *nested = std::make_shared<const Graph>(std::move(copy));
+    }
+  }
+}
+
 void run_passes(std::span<const Pass> passes, Graph& graph, const Logger& logger) {
   for (const Pass& pass : passes) {
     const Stopwatch stopwatch;
-    pass.run(graph);
+    run_at_every_depth(pass, graph);
     verify(graph);
     log(logger, Severity::info, "{}: {} nodes ({:.0f} ms)", pass.name, graph.nodes().size(),
         stopwatch.seconds() * 1000);
@@ -75,6 +109,10 @@ void run_passes(std::span<const Pass> passes, Graph& graph, const Logger& logger
 void optimize(Graph& graph, const Logger& logger) { run_passes(portable_passes, graph, logger); }
 
 SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger& logger) {
+  // Unrolling brings the sizes within loops to the surface.
+  if (has_steps(graph) && !symbols_defined_in(graph).empty()) {
+    specialize(graph, logger);
+  }
   if (has_op<Extent>(graph)) {
     run_passes(before_padding_passes, graph, logger);
   }
@@ -89,7 +127,15 @@ SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger&
   return report;
 }
 
-void specialize(Graph& graph, const Logger& logger) { run_passes(bound_passes, graph, logger); }
+void specialize(Graph& graph, const Logger& logger) {
+  run_passes(bound_passes, graph, logger);
+  if (has_steps(graph)) {
+    run_passes(control_passes, graph, logger);
+    run_at_every_depth({"", refuse_unmet_requirements}, graph);
+    // What was nested now has new neighbours.
+    run_passes(portable_passes, graph, logger);
+  }
+}
 
 void shape_for_tensor_cores(Graph& graph, bool halves, const Logger& logger) {
   run_passes(tensor_core_passes, graph, logger);

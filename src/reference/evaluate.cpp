@@ -303,6 +303,15 @@ struct Evaluator {
     return Tensor::from({}, to_extents({op.clamped(operands[0].to_vector<int64_t>().front())}));
   }
 
+  Tensor operator()(const Update& /*op*/) const {
+    Tensor result = Tensor::from_bytes(operands[0].type(), shape, operands[0].bytes());
+    const int64_t position = operands[1].to_vector<int64_t>().front();
+    if (position >= 0 && position < shape.front()) {
+      std::ranges::copy(operands[2].bytes(), result.data() + position * operands[2].byte_size());
+    }
+    return result;
+  }
+
   Tensors operator()(const If& op) const {
     const Subgraph& branch = operands[0].values<bool>()[0] ? op.then_branch : op.else_branch;
     return evaluate(*branch, {operands.begin() + 1, operands.end()});

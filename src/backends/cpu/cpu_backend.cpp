@@ -114,9 +114,7 @@ class CpuExecutor : public Executor {
     for (void* const output : outputs) {
       machine_.address(buffer++) = static_cast<std::byte*>(output);
     }
-    for (const auto& routine : plan_->routines()) {
-      machine_.run(*routine);
-    }
+    run_kernels(0, count_of(plan_->routines()), plan_->setting().schedule->repeats);
   }
 
   void enqueue(std::span<const void* const> inputs, std::span<void* const> outputs,
@@ -152,6 +150,22 @@ class CpuExecutor : public Executor {
   }
 
  private:
+  /// `repeats` starts with the first one that lies among these kernels, if any does.
+  void run_kernels(int first, int end, std::span<const Repeat> repeats) {
+    for (int kernel = first; kernel < end;) {
+      if (repeats.empty() || repeats.front().first != kernel) {
+        machine_.run(*plan_->routines()[kernel++]);
+        continue;
+      }
+      const Repeat& repeat = repeats.front();
+      while (*machine_.address(repeat.flag) != std::byte{0}) {
+        run_kernels(repeat.first, repeat.end, repeats.subspan(1));
+      }
+      kernel = repeat.end;
+      repeats = {std::ranges::lower_bound(repeats, kernel, {}, &Repeat::first), repeats.end()};
+    }
+  }
+
   std::shared_ptr<const CpuPlan> plan_;
   Machine machine_;
 };

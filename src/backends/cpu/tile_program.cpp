@@ -186,16 +186,24 @@ class TileProgram::Run {
     if (steps_[operand].written_to == &step - steps_.data()) {
       return;
     }
+    int64_t shift = 0;
+    if (const Instruction& moved = step.instruction; moved.operands.size() > 1) {
+      const int64_t position = *static_cast<const int64_t*>(planes_[moved.operands[1]].data);
+      if (position < 0 || position >= moved.extent) {
+        return;
+      }
+      shift = position * moved.stride;
+    }
     for (int64_t row = 0; row < tile_.rows; ++row) {
       if (is_contiguous(step)) {
         convert_elements(step.type, operand_row(step, row), step.other_type,
-                         address(step, step.offset.at_row(tile_, row)), tile_.columns);
+                         address(step, shift + step.offset.at_row(tile_, row)), tile_.columns);
         continue;
       }
       convert_elements(step.type, operand_row(step, row), step.other_type, staged_, tile_.columns);
       step.offset.fill_row(tile_, row, offsets_);
       with_element_type(step.other_type, [&]<typename T>(T) {
-        auto* const target = reinterpret_cast<T*>(address(step, 0));
+        auto* const target = reinterpret_cast<T*>(address(step, shift));
         for (int64_t column = 0; column < tile_.columns; ++column) {
           target[offsets_[column]] = reinterpret_cast<const T*>(staged_)[column];
         }
@@ -224,7 +232,7 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     }
     if (instruction.buffer >= 0) {
       step.other_type = schedule.buffers[instruction.buffer].type;
-      step.in_place = instruction.kind != Kind::gather && step.other_type == type &&
+      step.in_place = instruction.extent == 0 && instruction.kind != Kind::gather && step.other_type == type &&
                       step.guards.empty() && step.offset.is_strided() &&
                       (step.offset.column_stride() == 1 || max_columns_ == 1);
     } else if (instruction.kind == Kind::cast) {

@@ -231,6 +231,12 @@ class StructWriter {
           fmt::format("    Pack<{}, width> v{};\n", type_name(compute_type(step.type)), number);
       statements_ +=
           for_each_lane(fmt::format("v{}.lane[lane] = {}", number, lane_value(number, step)));
+    } else if (step.operands.size() > 1) {
+      const std::string position = fmt::format("v{}.lane[0]", step.operands[1]);
+      statements_ += for_each_lane(
+          fmt::format("if ({0} >= 0 && {0} < {1}) *({2} + {0} * {3}) = narrow<{4}>(v{5}.lane[lane])",
+                      position, step.extent, address(number, true), step.stride,
+                      type_name(memories_[number].type), step.operands[0]));
     } else if (access(step) == Access::contiguous) {
       statements_ += fmt::format("    store({}, v{});\n", address(number, false), step.operands[0]);
     } else {

@@ -12,6 +12,9 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
  public:
   CudaPlan(Setting setting, const Selection& selection, Binaries known)
       : setting_(std::move(setting)), launches_(setting_.launches(candidates_of(selection))) {
+    if (!setting_.schedule->repeats.empty()) {
+      throw error("loops and branches that are decided at run time do not run on a GPU yet");
+    }
     setting_.compiler.complete(launches_, known);
     for (const Launch& launch : launches_) {
       binaries_.insert(known.extract(setting_.compiler.key_of(launch.source)));

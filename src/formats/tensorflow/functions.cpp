@@ -36,6 +36,11 @@ int first_port(const std::string& op, std::string_view result) {
       {"SoftmaxCrossEntropyWithLogits", {"loss", "backprop"}},
       {"SparseSoftmaxCrossEntropyWithLogits", {"loss", "backprop"}},
       {"Switch", {"output_false", "output_true"}},
+      {"TensorArrayConcatV3", {"value", "lengths"}},
+      {"TensorArrayV3", {"handle", "flow"}},
+      {"TensorListConcat", {"tensor", "lengths"}},
+      {"TensorListConcatV2", {"tensor", "lengths"}},
+      {"TensorListPopBack", {"output_handle", "tensor"}},
       {"TopKV2", {"values", "indices"}},
   };
   const auto names = results_of.find(op);
@@ -88,6 +93,14 @@ class Scope {
   std::unordered_map<std::string, Entry> entries_;
 };
 
+bool is_if(const ModelNode& node) { return node.op == "If" || node.op == "StatelessIf"; }
+bool is_case(const ModelNode& node) { return node.op == "Case" || node.op == "StatelessCase"; }
+bool is_while(const ModelNode& node) { return node.op == "While" || node.op == "StatelessWhile"; }
+
+std::string result_of(const std::string& node, std::size_t port) {
+  return fmt::format("{}:{}", node, port);
+}
+
 /// The functions that a node calls or chooses among, in the order of its selector's values.
 std::vector<std::string> callees_of(const ModelNode& node) {
   const auto function = [&](std::string_view attribute) {
@@ -99,6 +112,9 @@ std::vector<std::string> callees_of(const ModelNode& node) {
   }
   if (is_if(node)) {
     return {function("else_branch"), function("then_branch")};
+  }
+  if (is_while(node)) {
+    return {function("cond"), function("body")};
   }
   const auto* const branches = node.find_attribute<std::vector<std::string>>("branches");
   return is_case(node) && branches != nullptr ? *branches : std::vector{node.op};
@@ -136,9 +152,14 @@ class Inliner {
       throw error("its functions nest more than {} deep, or expand to more than {} nodes",
                   max_call_depth, max_inlined_nodes);
     }
+    if (node.inputs.empty() && !pivot_.empty()) {
+      node.controls.push_back(pivot_);
+    }
     const std::vector<std::string> callees = callees_of(node);
     if (std::ranges::all_of(callees, [&](const std::string& name) { return can_inline(name); })) {
-      if (!is_if(node) && !is_case(node)) {
+      if (is_while(node)) {
+        expand_loop(node, callees[0], callees[1]);
+      } else if (!is_if(node) && !is_case(node)) {
         expand_call(node, callees.front());
       } else if (!node.inputs.empty()) {
         expand_branches(node, callees);
@@ -147,18 +168,91 @@ class Inliner {
     model_.nodes.push_back(std::move(node));
   }
 
-  void expand_branches(ModelNode& node, const std::vector<std::string>& functions) {
-    const std::vector<std::string> arguments(node.inputs.begin() + 1, node.inputs.end());
-    node.inputs.resize(1);
-    for (const std::string& function : functions) {
-      ModelNode branch{.name = unused_name(fmt::format("{}/{}", node.name, function)),
-                       .inputs = arguments,
-                       .is_inlined = true};
-      expand_call(branch, function);
-      node.inputs.push_back(branch.name);
-      model_.nodes.push_back(std::move(branch));
+  /// Adds a part of what `whole` expands to, and returns its name.
+  std::string add_part(const ModelNode& whole, const std::string& op,
+                       std::vector<std::string> inputs) {
+    std::string name = unused_name(fmt::format("{}/{}", whole.name, op));
+    model_.nodes.push_back(
+        {.name = name, .op = op, .inputs = std::move(inputs), .is_inlined = true});
+    return name;
+  }
+
+  /// Adds a call, and returns the names of its results.
+  std::vector<std::string> add_call(const ModelNode& whole, const std::string& function,
+                                    std::vector<std::string> arguments) {
+    ModelNode call{.name = unused_name(fmt::format("{}/{}", whole.name, function)),
+                   .inputs = std::move(arguments),
+                   .is_inlined = true};
+    expand_call(call, function);
+    std::vector<std::string> results;
+    for (std::size_t port = 0; port < call.inputs.size(); ++port) {
+      results.push_back(result_of(call.name, port));
     }
-    node.attributes[inlined_branches] = true;
+    model_.nodes.push_back(std::move(call));
+    return results;
+  }
+
+  void expand_branches(ModelNode& node, const std::vector<std::string>& functions) {
+    node.inputs.front() = add_part(node, is_if(node) ? "ToBool" : "Snapshot", {node.inputs[0]});
+    std::vector<std::string> switches;
+    for (const std::string& input : node.inputs) {
+      switches.push_back(add_part(node, "_SwitchN", {input, node.inputs.front()}));
+      model_.nodes.back().attributes["num_outs"] = int64_t{count_of(functions)};
+    }
+    std::vector<std::vector<std::string>> choices;
+    const std::string outer_pivot = pivot_;
+    for (std::size_t branch = 0; branch < functions.size(); ++branch) {
+      pivot_ = add_part(node, "Identity", {result_of(switches.front(), branch)});
+      std::vector<std::string> arguments;
+      for (std::size_t number = 1; number < switches.size(); ++number) {
+        arguments.push_back(result_of(switches[number], branch));
+      }
+      const std::vector<std::string> results = add_call(node, functions[branch], arguments);
+      choices.resize(branch == 0 ? results.size() : choices.size());
+      require_results(node, results, choices.size());
+      for (std::size_t number = 0; number < results.size(); ++number) {
+        choices[number].push_back(results[number]);
+      }
+    }
+    pivot_ = outer_pivot;
+    node.op = "IdentityN";
+    node.inputs.clear();
+    for (std::vector<std::string>& merged : choices) {
+      node.inputs.push_back(add_part(node, "Merge", std::move(merged)));
+    }
+  }
+
+  void expand_loop(ModelNode& node, const std::string& condition, const std::string& body) {
+    std::vector<std::string> merges;
+    std::vector<std::size_t> merge_places;
+    for (const std::string& input : node.inputs) {
+      merges.push_back(add_part(node, "Merge", {add_part(node, "Enter", {input})}));
+      merge_places.push_back(model_.nodes.size() - 1);
+    }
+    const std::vector<std::string> verdicts = add_call(node, condition, merges);
+    require_results(node, verdicts, 1);
+    const std::string goes_on = add_part(node, "LoopCond", {add_part(node, "ToBool", verdicts)});
+    std::vector<std::string> arguments;
+    for (std::size_t number = 0; number < merges.size(); ++number) {
+      const std::string fork = add_part(node, "Switch", {merges[number], goes_on});
+      node.inputs[number] = add_part(node, "Exit", {fork});
+      arguments.push_back(result_of(fork, 1));
+    }
+    const std::vector<std::string> results = add_call(node, body, arguments);
+    require_results(node, results, merges.size());
+    for (std::size_t number = 0; number < merges.size(); ++number) {
+      std::string next = add_part(node, "NextIteration", {results[number]});
+      model_.nodes[merge_places[number]].inputs.push_back(std::move(next));
+    }
+    node.op = "IdentityN";
+  }
+
+  static void require_results(const ModelNode& node, const std::vector<std::string>& results,
+                              std::size_t count) {
+    if (results.size() != count) {
+      throw error("a function of node '{}' ({}) has {} results, not {}", node.name, node.op,
+                  results.size(), count);
+    }
   }
 
   void expand_call(ModelNode& call, const std::string& name) {
@@ -199,6 +293,8 @@ class Inliner {
   const FunctionLibrary& library_;
   std::unordered_set<std::string> names_;
   std::vector<std::string> callers_;
+  /// What ties the nodes without inputs to the branch that is being copied, if any.
+  std::string pivot_;
   std::size_t node_limit_ = 0;
 };
 

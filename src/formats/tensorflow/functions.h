@@ -19,8 +19,8 @@ struct LibraryFunction {
 
 using FunctionLibrary = std::map<std::string, LibraryFunction>;
 
-/// Turns each call into an `IdentityN` of the results of a copy of its function. An `If` or a
-/// `Case` keeps its op and its selector, and its other inputs become such a node for each branch.
+/// Turns each call into an `IdentityN` of the results of a copy of its function. `If`, `Case` and
+/// `While` become the same, around the switches and frames that TensorFlow 1 would have written.
 /// A call that is recursive, or whose function is missing, stays as it is.
 void inline_calls(ModelGraph& model, const FunctionLibrary& library);
 

@@ -1,0 +1,29 @@
+// Conditionals, loops and the arrays that loops fill.
+#pragma once
+
+#include "ir/nested.h"
+
+namespace tenon {
+
+/// A branch, and what it returns.
+struct Branch {
+  Closure closure;
+  Values results;
+};
+
+/// The results of the branch that `number` names. One that is out of range names the last.
+Values choose_branch(Builder& builder, Value number, const std::vector<Branch>& branches);
+
+/// Runs a loop whose state is the first parameters of `step`, and returns its last state.
+Values repeat_while(Builder& builder, const Closure& step, Value condition, Values next);
+
+/// An array that nothing has been written to, so that the shape of its slices is not known yet.
+Value blank_array(Builder& builder, DataType type, const Expr& length);
+bool is_blank(Value array);
+/// The array itself, or if it is blank, zeros with slices of this shape.
+Value with_slice_shape(Builder& builder, Value array, Shape slice);
+
+Value read_slice(Builder& builder, Value array, Value position);
+Value write_slice(Builder& builder, Value array, Value position, Value slice);
+
+}  // namespace tenon

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "compose/control.h"
+#include "import/failures.h"
+#include "import/node_reader.h"
+#include "import/regions.h"
+#include "tenon/logger.h"
+
+namespace tenon {
+
+/// What all scopes of one import share.
+struct ImportJob {
+  const ModelGraph& model;
+  const Regions& regions;
+  const ImporterTable& importers;
+  const Logger& logger;
+  /// Adds a given tensor to the outermost graph.
+  std::function<Value(TensorReference)> import_input;
+  /// Whether a failed import will be tried again with numbers for the unknown extents.
+  bool may_retry = false;
+  Failures failures;
+  /// The imported constants that were variables.
+  std::set<int> variables_read;
+};
+
+/// For example "node 'conv1' (Conv2D)".
+std::string location_of(const ModelNode& node);
+
+/// Imports tensors on demand into one graph: the model's, a branch, or the body of a loop.
+class Scope {
+ public:
+  Scope(ImportJob& job, Builder& builder) : job_(job), builder_(builder) {}
+
+  Outcome import(TensorReference wanted);
+  /// Whether some guard's selector is known at import to take another branch.
+  bool rules_out(const Guards& guards);
+
+ private:
+  /// A branch has a guard, and a loop's body has none. Without a closure, it adds to the outer graph.
+  Scope(Scope& outer, Closure* closure, std::optional<Guard> guard);
+
+  /// Imports a tensor, unless it finds some that must come first.
+  void advance(TensorReference tensor);
+  /// Whether all of these are imported. Those that are not are noted as missing.
+  bool have(const References& tensors);
+  Outcomes outcomes_of(const References& tensors);
+  std::optional<TensorReference> outer_source(TensorReference tensor) const;
+  Outcome capture(Outcome outer);
+  References inputs_of(int node) const;
+  void import_node(TensorReference tensor);
+
+  // Control flow, in control_flow.cpp.
+  std::optional<int> known_branch(const Guard& guard);
+  void import_merge(int merge);
+  void import_conditional(const Conditional& conditional);
+  void reconcile(std::vector<Branch>& branches, int result) const;
+  void import_frame(const Frame& frame);
+  Outcomes import_as_loop(const Frame& frame, Outcomes state);
+  std::optional<Outcomes> import_unrolled(const Frame& frame, Outcomes state);
+  Outcomes import_step(const Frame& frame);
+  void require_same_type(Builder& builder, Value first, Value second,
+                         const std::function<Error()>& failure) const;
+
+  ImportJob& job_;
+  Builder& builder_;
+  Scope* outer_ = nullptr;
+  Closure* closure_ = nullptr;
+  std::optional<Guard> guard_;
+  std::map<TensorReference, Outcome> outcomes_;
+  References missing_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,204 @@
+#include "ir/nested.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace tenon {
+namespace {
+
+/// Adds the nodes that `wanted` needs to `found`, and calls `on_input` for the new inputs, whose
+/// result is needed too if it has a node.
+void find_ancestors(Values wanted, std::unordered_set<const Node*>& found,
+                    const std::function<Value(const Node&)>& on_input = nullptr) {
+  while (!wanted.empty()) {
+    const Node* const node = wanted.back().node;
+    wanted.pop_back();
+    if (node == nullptr || !found.insert(node).second) {
+      continue;
+    }
+    wanted.insert(wanted.end(), node->operands.begin(), node->operands.end());
+    if (on_input && node->as<Input>() != nullptr) {
+      wanted.push_back(on_input(*node));
+    }
+  }
+}
+
+}  // namespace
+
+bool is_control(const Node& node) { return node.as<If>() != nullptr || node.as<Loop>() != nullptr; }
+
+bool has_control(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const auto& node) { return is_control(*node); });
+}
+
+bool has_steps(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const auto& node) {
+    return is_control(*node) || std::holds_alternative<Update>(node->op);
+  });
+}
+
+std::vector<Subgraph*> subgraphs_of(Op& op) {
+  if (auto* const choice = std::get_if<If>(&op)) {
+    return {&choice->then_branch, &choice->else_branch};
+  }
+  if (auto* const loop = std::get_if<Loop>(&op)) {
+    return {&loop->condition, &loop->body};
+  }
+  return {};
+}
+
+Values add_all(Builder& builder, Op op, Values operands) {
+  const bool has_many = !subgraphs_of(op).empty();
+  Values results{builder.add(std::move(op), std::move(operands))};
+  Node* const node = results.front().node;
+  for (int port = 1; has_many && port < count_of(node->results); ++port) {
+    results.push_back({node, port});
+  }
+  return results;
+}
+
+bool is_literal(Value value) {
+  const Value source = value.produced_by<View>() != nullptr ? value.operand(0) : value;
+  return source.node->operands.empty() && source.produced_by<Input>() == nullptr &&
+         !is_control(*source.node);
+}
+
+Value copy_literal(Builder& builder, Value literal) {
+  Values operands;
+  for (const Value operand : literal.node->operands) {
+    operands.push_back(copy_literal(builder, operand));
+  }
+  return builder.add(literal.node->op, operands);
+}
+
+Values inline_values(Builder& builder, const Graph& graph, const Values& arguments,
+                     const Values& wanted, const CopyNode& copy) {
+  const Sources outer_sources = builder.sources();
+  for (const Requirement& requirement : graph.requirements()) {
+    builder.add_requirement(requirement);
+  }
+  std::unordered_set<const Node*> needed;
+  find_ancestors(wanted, needed);
+  std::unordered_map<const Node*, Values> copies;
+  const auto copies_of = [&](Values values) {
+    for (Value& value : values) {
+      value = copies.at(value.node)[value.port];
+    }
+    return values;
+  };
+  std::size_t next_input = 0;
+  for (const auto& node : graph.nodes()) {
+    if (node->as<Input>() != nullptr) {
+      copies[node.get()] = {arguments.at(next_input++)};
+    } else if (needed.contains(node.get())) {
+      builder.set_sources(node->sources);
+      const Values operands = copies_of(node->operands);
+      copies[node.get()] =
+          copy ? copy(builder, *node, operands) : add_all(builder, node->op, operands);
+    }
+  }
+  builder.set_sources(outer_sources);
+  return copies_of(wanted);
+}
+
+Values inline_graph(Builder& builder, const Graph& graph, const Values& arguments,
+                    const CopyNode& copy) {
+  return inline_values(builder, graph, arguments, graph.output_values(), copy);
+}
+
+Graph copy_graph(const Graph& graph, const CopyNode& copy, Rule fold) {
+  Graph result;
+  Values inputs;
+  for (const Value input : graph.inputs()) {
+    inputs.push_back(result.append(input.node->op, {}, input.node->sources).value());
+  }
+  Builder builder(result, fold);
+  const Values outputs = inline_graph(builder, graph, inputs, copy);
+  for (std::size_t number = 0; number < outputs.size(); ++number) {
+    result.add_output(graph.outputs()[number].label, outputs[number]);
+  }
+  result.remove_dead_nodes();
+  return result;
+}
+
+Subgraph make_subgraph(const Values& arguments,
+                       const std::function<Values(Builder&, const Values&)>& write) {
+  Graph graph;
+  Builder builder(graph);
+  Values parameters;
+  for (const Value argument : arguments) {
+    parameters.push_back(builder.add(Input{"", argument.type()}));
+  }
+  for (const Value result : write(builder, parameters)) {
+    graph.add_output("", result);
+  }
+  graph.remove_dead_nodes();
+  return std::make_shared<const Graph>(std::move(graph));
+}
+
+std::vector<bool> inputs_behind(const Graph& graph, const Values& wanted) {
+  std::unordered_set<const Node*> needed;
+  find_ancestors(wanted, needed);
+  std::vector<bool> read;
+  for (const Value input : graph.inputs()) {
+    read.push_back(needed.contains(input.node));
+  }
+  return read;
+}
+
+std::vector<bool> invariants_of(const Loop& loop) {
+  std::vector<bool> invariant;
+  for (const Value input : loop.body->inputs()) {
+    invariant.push_back(input == loop.body->outputs()[invariant.size()].value);
+  }
+  return invariant;
+}
+
+std::vector<bool> with_needed_state(const Loop& loop, std::vector<bool> chosen) {
+  const std::vector<bool> tested = inputs_behind(*loop.condition, loop.condition->output_values());
+  const Values inputs = loop.body->inputs();
+  std::unordered_map<const Node*, Value> next;
+  for (std::size_t number = 0; number < inputs.size(); ++number) {
+    next[inputs[number].node] = loop.body->outputs()[number].value;
+    chosen[number] = chosen[number] || tested[number];
+  }
+  std::unordered_set<const Node*> needed;
+  find_ancestors(chosen_of(inputs, chosen), needed,
+                 [&](const Node& input) { return next.at(&input); });
+  for (std::size_t number = 0; number < inputs.size(); ++number) {
+    chosen[number] = needed.contains(inputs[number].node);
+  }
+  return chosen;
+}
+
+Values chosen_of(const Values& values, const std::vector<bool>& chosen) {
+  Values result;
+  for (std::size_t number = 0; number < values.size(); ++number) {
+    if (chosen[number]) {
+      result.push_back(values[number]);
+    }
+  }
+  return result;
+}
+
+Value Closure::parameter(Value argument) {
+  arguments_.push_back(argument);
+  return graph_->append(Input{"", argument.type()}, {}, {}).value();
+}
+
+Value Closure::capture(Value outer) {
+  const auto [known, is_new] = captured_.try_emplace(outer);
+  if (is_new) {
+    known->second = is_literal(outer) ? copy_literal(builder_, outer) : parameter(outer);
+  }
+  return known->second;
+}
+
+Subgraph Closure::returning(const Values& results) const {
+  return make_subgraph(arguments_, [&](Builder& builder, const Values& parameters) {
+    return inline_values(builder, *graph_, parameters, results);
+  });
+}
+
+}  // namespace tenon
