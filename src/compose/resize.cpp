@@ -29,6 +29,34 @@ Formula sample_linearly(Value image, int axis, Formula coordinates) {
   return low + (high - low) * along_axis(builder, weights, low, axis);
 }
 
+Formula cubic_weight(Formula distance, double sharpness) {
+  const Formula near = (distance * (sharpness + 2) - (sharpness + 3)) * distance * distance + 1.0;
+  const Formula far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * sharpness;
+  return where(distance < 1.0, near, where(distance < 2.0, far, distance.number(0)));
+}
+
+Formula sample_with_taps(Value image, int axis, Formula below, Formula fraction, const Taps& taps) {
+  Builder& builder = below.builder();
+  const Formula extent = real_extent(builder, image.shape()[axis]);
+  const Formula zero = below.number(0);
+  const auto spread = [&](Formula weights, Value like) {
+    return along_axis(builder, cast(builder, weights, image.element()), like, axis);
+  };
+  Formula total(builder, builder.scalar(image.element(), 0));
+  Formula total_weight = zero;
+  for (int offset = 1 - taps.reach; offset <= taps.reach; ++offset) {
+    const Formula tap = below + offset;
+    Formula weight = taps.weight((fraction - offset).call(ScalarFunction::abs));
+    if (taps.drops_outside) {
+      weight = where(tap < 0.0, zero, where(tap < extent, weight, zero));
+    }
+    const Formula samples = sample_at(image, axis, tap);
+    total = total + samples * spread(weight, samples);
+    total_weight = total_weight + weight;
+  }
+  return total / spread(total_weight, total);
+}
+
 std::optional<Value> repeat_slices(Builder& builder, Value image, int axis, const Expr& to) {
   for (const int64_t factor : {1, 2, 4, 8}) {
     if (to == image.shape()[axis] * factor) {

@@ -14,6 +14,21 @@ Formula real_positions(Builder& builder, const Expr& count);
 Formula sample_at(Value image, int axis, Formula coordinates);
 Formula sample_linearly(Value image, int axis, Formula coordinates);
 
+/// Keys' cubic kernel, which is zero from a distance of 2 on.
+Formula cubic_weight(Formula distance, double sharpness);
+
+/// How samples weigh the slices around them.
+struct Taps {
+  /// The slices to take on each side.
+  int reach;
+  std::function<Formula(Formula distance)> weight;
+  /// Whether taps beyond the edges drop out, where otherwise they repeat the edge.
+  bool drops_outside;
+};
+
+/// The weighted mean of the slices around `below` + `fraction`.
+Formula sample_with_taps(Value image, int axis, Formula below, Formula fraction, const Taps& taps);
+
 /// Repeats each slice, if the extent grows to `to` by a small power of two. With such a factor the
 /// usual coordinates are exact, and a view needs no table of them.
 std::optional<Value> repeat_slices(Builder& builder, Value image, int axis, const Expr& to);

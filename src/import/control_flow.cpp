@@ -121,8 +121,16 @@ void Scope::import_conditional(const Conditional& conditional) {
 /// Gives one result the same type in all branches.
 void Scope::reconcile(std::vector<Branch>& branches, int result) const {
   Value model = branches.front().results[result];
+  bool is_usable = false;
   for (const Branch& branch : branches) {
-    model = is_blank(model) ? branch.results[result] : model;
+    const Value value = branch.results[result];
+    if (!is_usable && !is_local_to(branch.closure.graph(), value.shape())) {
+      model = value;
+      is_usable = !is_blank(value);
+    }
+  }
+  if (is_local_to(branches.front().closure.graph(), model.shape())) {
+    throw error("the shape of its result, {}, depends on data within its branches", model);
   }
   for (Branch& branch : branches) {
     Builder& builder = branch.closure.builder();
@@ -130,23 +138,29 @@ void Scope::reconcile(std::vector<Branch>& branches, int result) const {
     if (is_blank(value) && model.rank() > 0) {
       value = with_slice_shape(builder, value, slice_shape(model));
     }
-    require_same_type(builder, model, value, [&] {
+    value = conformed(branch.closure, value, model, [&] {
       return error("its branches give {} and {}", model, value)
           .note("they may differ only if the condition is known when the engine is built");
     });
   }
 }
 
-void Scope::require_same_type(Builder& builder, Value first, Value second,
-                              const std::function<Error()>& failure) const {
+Value Scope::conformed(Closure& closure, Value value, Value model,
+                       const std::function<Error()>& failure) const {
   // With numbers for the extents, shapes that turn out to differ can often still be served.
-  if (first.element() != second.element() || first.rank() != second.rank() ||
-      (job_.may_retry && first.shape() != second.shape())) {
+  const bool prefers_numbers = job_.may_retry && value.shape() != model.shape() &&
+                               !is_local_to(closure.graph(), value.shape());
+  if (value.element() != model.element() || value.rank() != model.rank() || prefers_numbers) {
     throw failure();
   }
-  for (int axis = 0; axis < first.rank(); ++axis) {
-    builder.require_equal(first.shape()[axis], second.shape()[axis], failure);
+  for (int axis = 0; axis < model.rank(); ++axis) {
+    closure.builder().require_equal(value.shape()[axis], model.shape()[axis], failure);
   }
+  IndexMap map = IndexMap::identity(model.shape());
+  if (value.shape() != model.shape()) {
+    map.require_within(value.shape());
+  }
+  return closure.builder().view(value, map);
 }
 
 void Scope::import_frame(const Frame& frame) {
@@ -200,7 +214,7 @@ Outcomes Scope::import_as_loop(const Frame& frame, Outcomes state) {
   for (const int number : changing) {
     const Outcome& written = needed.emplace_back(next[number]);
     if (!written.failed() && is_blank(state[number].value) && !is_blank(written.value) &&
-        written.value.rank() > 0) {
+        written.value.rank() > 0 && !is_local_to(closure.graph(), written.value.shape())) {
       state[number] = {with_slice_shape(builder_, state[number].value, slice_shape(written.value))};
       learned = true;
     }
@@ -215,13 +229,21 @@ Outcomes Scope::import_as_loop(const Frame& frame, Outcomes state) {
     Values handed_on;
     for (const int number : failed ? std::vector<int>{} : changing) {
       const Value before = state[number].value;
-      const Value after = handed_on.emplace_back(next[number].value);
+      const Value after = next[number].value;
       blamed = &job_.model.nodes[frame.variables[number].merge];
-      require_same_type(closure.builder(), before, after, [&] {
-        return error("a step of its loop turns {} into {}", before, after)
-            .note("a loop's state may change shape only if the number of steps is known when the "
-                  "engine is built");
-      });
+      const auto failure = [&] {
+        const Error reason = is_blank(before)
+                                 ? error("the shape of an array's elements depends on the step")
+                                 : error("a step of its loop turns {} into {}", before, after);
+        return Error(reason).note(
+            "shapes may change from step to step only if the number of steps is known when the "
+            "engine is built");
+      };
+      // Sizes that a step computes may well grow, which only unrolling can follow.
+      if (is_local_to(closure.graph(), after.shape())) {
+        throw failure();
+      }
+      handed_on.push_back(conformed(closure, after, before, failure));
     }
     if (!handed_on.empty()) {
       builder_.set_sources(sources);

@@ -14,10 +14,20 @@ namespace tenon {
 namespace {
 
 /// The ops that the scopes import themselves, or that the readers turn into those.
-constexpr std::array control_flow_ops{
-    "Case",          "Enter",           "Exit",          "If",          "LoopCond",
-    "Merge",         "NextIteration",   "PartitionedCall", "StatefulPartitionedCall",
-    "StatelessCase", "StatelessIf",     "StatelessWhile", "Switch",     "While"};
+constexpr std::array control_flow_ops{"Case",
+                                      "Enter",
+                                      "Exit",
+                                      "If",
+                                      "LoopCond",
+                                      "Merge",
+                                      "NextIteration",
+                                      "PartitionedCall",
+                                      "StatefulPartitionedCall",
+                                      "StatelessCase",
+                                      "StatelessIf",
+                                      "StatelessWhile",
+                                      "Switch",
+                                      "While"};
 
 ImporterTable join(std::vector<ImporterTable> parts) {
   ImporterTable table{{"Const", import_stored}};
@@ -33,11 +43,12 @@ const ImporterTable& importers_of(Dialect dialect) {
                                             onnx_layer_importers(), onnx_scatter_importers()});
     return onnx;
   }
-  static const ImporterTable tensorflow =
-      join({tensorflow_array_importers(), tensorflow_image_importers(), tensorflow_cell_importers(),
-            tensorflow_quantization_importers(), tensorflow_math_importers(),
-            tensorflow_layer_importers(), tensorflow_list_importers(), tensorflow_box_importers(),
-            tensorflow_scatter_importers(), tensorflow_selection_importers()});
+  static const ImporterTable tensorflow = join(
+      {tensorflow_array_importers(), tensorflow_image_importers(), tensorflow_cell_importers(),
+       tensorflow_quantization_importers(), tensorflow_math_importers(),
+       tensorflow_layer_importers(), tensorflow_list_importers(), tensorflow_matrix_importers(),
+       tensorflow_random_importers(), tensorflow_box_importers(), tensorflow_scatter_importers(),
+       tensorflow_selection_importers()});
   return tensorflow;
 }
 
@@ -73,7 +84,8 @@ std::vector<std::string> unread_tensors(const ModelGraph& model, const TensorInd
   }
   // Sources that nothing reads, ops with no result, and the identities that mark the branches of
   // a conditional are left-overs rather than outputs.
-  const std::set<std::string_view> without_result{"Assert", "AssignVariableOp", "NoOp", "SaveV2", "TensorArrayCloseV3"};
+  const std::set<std::string_view> without_result{"Assert", "AssignVariableOp", "NoOp", "SaveV2",
+                                                  "TensorArrayCloseV3"};
   const auto marks_branch = [&](const ModelNode& node) {
     const auto origin = origin_of(model, index, node.name);
     return origin && model.nodes[origin->node].op == "Switch";
@@ -142,6 +154,12 @@ class ModelImporter {
       job.failures.raise(*failed);
     }
     refuse_state(job, scope);
+    for (int number = 0; number < count_of(model_.nodes); ++number) {
+      if (job.imported[number] && model_.nodes[number].op.starts_with("Random")) {
+        log(logger_, Severity::warning, "{} draws the same numbers on every run",
+            location_of(model_.nodes[number]));
+      }
+    }
 
     for (const std::string& name : outputs) {
       graph_.add_output(name, scope.import(find_output(name)).value);
@@ -246,7 +264,7 @@ class ModelImporter {
         continue;
       }
       const int variable = node_behind(job.regions, *target);
-      if (job.variables_read.contains(variable) &&
+      if (job.imported[variable] && model_.nodes[variable].attributes.contains(restored_variable) &&
           !scope.rules_out(job.regions.guards_of(number))) {
         throw error("it changes the variable '{}', which the outputs read",
                     model_.nodes[variable].name)
@@ -258,7 +276,8 @@ class ModelImporter {
 
   Value import_input(TensorReference tensor) {
     const ModelNode& node = model_.nodes[tensor.node];
-    const std::string& name = given_.contains(tensor) ? given_.at(tensor) : public_name(tensor.node);
+    const std::string& name =
+        given_.contains(tensor) ? given_.at(tensor) : public_name(tensor.node);
     const NodeReader reader(builder_, node, {}, model_.opset);
     const auto hint = request_.inputs.find(name);
     const bool hinted = hint != request_.inputs.end();

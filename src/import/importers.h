@@ -13,6 +13,8 @@ ImporterTable tensorflow_cell_importers();
 ImporterTable tensorflow_quantization_importers();
 ImporterTable tensorflow_image_importers();
 ImporterTable tensorflow_list_importers();
+ImporterTable tensorflow_matrix_importers();
+ImporterTable tensorflow_random_importers();
 ImporterTable tensorflow_math_importers();
 ImporterTable tensorflow_layer_importers();
 

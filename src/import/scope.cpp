@@ -150,9 +150,7 @@ void Scope::import_node(TensorReference tensor) {
   for (const std::string& name : node.inputs) {
     inputs.push_back(name.empty() ? std::nullopt : std::optional(next++->value));
   }
-  if (node.attributes.contains(restored_variable)) {
-    job_.variables_read.insert(tensor.node);
-  }
+  job_.imported[tensor.node] = true;
   builder_.set_sources({node.name});
   const NodeReader reader(builder_, node, std::move(inputs), job_.model.opset);
   const Imported results = importer->second(builder_, reader);

@@ -3,7 +3,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 
 #include "compose/control.h"
 #include "import/failures.h"
@@ -24,8 +23,8 @@ struct ImportJob {
   /// Whether a failed import will be tried again with numbers for the unknown extents.
   bool may_retry = false;
   Failures failures;
-  /// The imported constants that were variables.
-  std::set<int> variables_read;
+  /// For each of the model's nodes, whether some scope has imported it.
+  std::vector<bool> imported = std::vector(model.nodes.size(), false);
 };
 
 /// For example "node 'conv1' (Conv2D)".
@@ -41,7 +40,8 @@ class Scope {
   bool rules_out(const Guards& guards);
 
  private:
-  /// A branch has a guard, and a loop's body has none. Without a closure, it adds to the outer graph.
+  /// A branch has a guard, and a loop's body has none. Without a closure, it adds to the outer
+  /// graph.
   Scope(Scope& outer, Closure* closure, std::optional<Guard> guard);
 
   /// Imports a tensor, unless it finds some that must come first.
@@ -63,8 +63,9 @@ class Scope {
   Outcomes import_as_loop(const Frame& frame, Outcomes state);
   std::optional<Outcomes> import_unrolled(const Frame& frame, Outcomes state);
   Outcomes import_step(const Frame& frame);
-  void require_same_type(Builder& builder, Value first, Value second,
-                         const std::function<Error()>& failure) const;
+  /// `value`, which lies in `closure`, with exactly the type of `model`.
+  Value conformed(Closure& closure, Value value, Value model,
+                  const std::function<Error()>& failure) const;
 
   ImportJob& job_;
   Builder& builder_;

@@ -34,7 +34,8 @@ void release(Node& unused) {
 
 template <typename T>
 void bind_attribute(T& value, const Bindings& bindings) {
-  if constexpr (std::is_same_v<T, Expr> || std::is_same_v<T, Shape> || std::is_same_v<T, IndexMap>) {
+  if constexpr (std::is_same_v<T, Expr> || std::is_same_v<T, Shape> ||
+                std::is_same_v<T, IndexMap>) {
     value = with_bindings(std::as_const(value), bindings);
   } else if constexpr (std::is_same_v<T, TensorType>) {
     bind_attribute(value.shape, bindings);
@@ -127,7 +128,8 @@ void collect_attribute_symbols(const T& value, Symbols& symbols) {
       collect_symbols(requirement.zero, symbols);
     }
   } else if constexpr (HasAttributes<T>) {
-    for_each_attribute(value, [&](auto, const auto& member) { collect_attribute_symbols(member, symbols); });
+    for_each_attribute(
+        value, [&](auto, const auto& member) { collect_attribute_symbols(member, symbols); });
   }
 }
 
@@ -135,6 +137,10 @@ void collect_attribute_symbols(const T& value, Symbols& symbols) {
 int own_uses(const Op& op) { return std::holds_alternative<Extent>(op) ? 1 : 0; }
 
 }  // namespace
+
+void collect_symbols(const Node& node, Symbols& symbols) {
+  collect_attribute_symbols(node, symbols);
+}
 
 Op with_bindings(Op op, const Bindings& bindings) {
   std::visit([&](auto& known) { bind_attribute(known, bindings); }, op);
@@ -214,7 +220,8 @@ bool Graph::replace_nodes(const std::function<std::optional<Value>(Node&)>& repl
   std::vector<std::unique_ptr<Node>> pending = std::exchange(nodes_, {});
   for (std::unique_ptr<Node>& node : pending) {
     std::ranges::for_each(node->operands, resolve);
-    const bool eligible = node->uses > 0 && node->results.size() == 1 && node->as<Extent>() == nullptr;
+    const bool eligible =
+        node->uses > 0 && node->results.size() == 1 && node->as<Extent>() == nullptr;
     if (const std::optional<Value> replacement = eligible ? replace(*node) : std::nullopt) {
       replacement->node->uses += std::exchange(node->uses, 0);
       replacements.emplace(node.get(), *replacement);
@@ -307,7 +314,8 @@ Graph with_bindings(const Graph& graph, const Bindings& bindings) {
     std::vector<Value> operands(node->operands.size());
     std::ranges::transform(node->operands, operands.begin(), copy_of);
     located(describe(node->sources), [&] {
-      copies[node.get()] = &bound.append(with_bindings(node->op, bindings), std::move(operands), node->sources);
+      copies[node.get()] =
+          &bound.append(with_bindings(node->op, bindings), std::move(operands), node->sources);
     });
   }
   for (const Output& output : graph.outputs()) {

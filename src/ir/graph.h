@@ -116,6 +116,9 @@ Op with_bindings(Op op, const Bindings& bindings);
 std::vector<Requirement> with_bindings(const std::vector<Requirement>& requirements,
                                        const Bindings& bindings);
 
+/// Adds the symbols that a node mentions, in its nested graphs too.
+void collect_symbols(const Node& node, Symbols& symbols);
+
 /// Whether a node of the graph itself is a `T`.
 template <typename T>
 bool has_op(const Graph& graph) {

@@ -1,27 +1,61 @@
 #include "ir/nested.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
 namespace tenon {
 namespace {
 
-/// Adds the nodes that `wanted` needs to `found`, and calls `on_input` for the new inputs, whose
-/// result is needed too if it has a node.
-void find_ancestors(Values wanted, std::unordered_set<const Node*>& found,
-                    const std::function<Value(const Node&)>& on_input = nullptr) {
-  while (!wanted.empty()) {
-    const Node* const node = wanted.back().node;
-    wanted.pop_back();
-    if (node == nullptr || !found.insert(node).second) {
+/// The nodes that `wanted` needs, for their elements or for the symbols that they define.
+std::unordered_set<const Node*> needed_for(const Graph& graph, const Values& wanted) {
+  std::unordered_set<const Node*> needed;
+  for (const Value value : wanted) {
+    needed.insert(value.node);
+  }
+  const bool has_extents = has_op<Extent>(graph);
+  Symbols mentioned;
+  for (const Value input : has_extents ? graph.inputs() : Values{}) {
+    collect_symbols(*input.node, mentioned);
+  }
+  for (const auto& node : graph.nodes() | std::views::reverse) {
+    if (const auto* const extent = node->as<Extent>();
+        extent != nullptr && mentioned.contains(extent->symbol)) {
+      needed.insert(node.get());
+    }
+    if (!needed.contains(node.get())) {
       continue;
     }
-    wanted.insert(wanted.end(), node->operands.begin(), node->operands.end());
-    if (on_input && node->as<Input>() != nullptr) {
-      wanted.push_back(on_input(*node));
+    for (const Value operand : node->operands) {
+      needed.insert(operand.node);
+    }
+    if (has_extents) {
+      collect_symbols(*node, mentioned);
     }
   }
+  return needed;
+}
+
+bool mentions_any(const Expr& value, const Symbols& symbols) {
+  Symbols mentioned;
+  collect_symbols(value, mentioned);
+  return std::ranges::any_of(mentioned,
+                             [&](const std::string& name) { return symbols.contains(name); });
+}
+
+/// Changes only the definitions.
+Graph with_suffixed_extents(const Graph& graph, const std::string& suffix) {
+  Graph copy = with_bindings(graph, {});
+  for (const auto& node : copy.nodes()) {
+    if (auto* const extent = std::get_if<Extent>(&node->op)) {
+      extent->symbol += suffix;
+    }
+    for (Subgraph* const nested : subgraphs_of(node->op)) {
+      *nested = std::make_shared<const Graph>(with_suffixed_extents(**nested, suffix));
+    }
+  }
+  return copy;
 }
 
 }  // namespace
@@ -46,6 +80,33 @@ std::vector<Subgraph*> subgraphs_of(Op& op) {
     return {&loop->condition, &loop->body};
   }
   return {};
+}
+
+Symbols symbols_defined_in(const Graph& graph) {
+  Symbols symbols;
+  for (const auto& node : graph.nodes()) {
+    if (const auto* const extent = node->as<Extent>()) {
+      symbols.insert(extent->symbol);
+    }
+    for (const Subgraph* const nested : subgraphs_of(node->op)) {
+      symbols.merge(symbols_defined_in(**nested));
+    }
+  }
+  return symbols;
+}
+
+bool is_local_to(const Graph& graph, const Shape& shape) {
+  const Symbols local = is_static(shape) ? Symbols{} : symbols_defined_in(graph);
+  return std::ranges::any_of(shape,
+                             [&](const Expr& extent) { return mentions_any(extent, local); });
+}
+
+Graph with_symbols_renamed(const Graph& graph, const std::string& suffix) {
+  Bindings names;
+  for (const std::string& symbol : symbols_defined_in(graph)) {
+    names[symbol] = Expr::symbol(symbol + suffix);
+  }
+  return with_bindings(with_suffixed_extents(graph, suffix), names);
 }
 
 Values add_all(Builder& builder, Op op, Values operands) {
@@ -73,13 +134,10 @@ Value copy_literal(Builder& builder, Value literal) {
 }
 
 Values inline_values(Builder& builder, const Graph& graph, const Values& arguments,
-                     const Values& wanted, const CopyNode& copy) {
+                     const Values& wanted, const CopyNode& copy, const Expr& applies) {
   const Sources outer_sources = builder.sources();
-  for (const Requirement& requirement : graph.requirements()) {
-    builder.add_requirement(requirement);
-  }
-  std::unordered_set<const Node*> needed;
-  find_ancestors(wanted, needed);
+  const std::unordered_set<const Node*> needed = needed_for(graph, wanted);
+  Symbols dropped;
   std::unordered_map<const Node*, Values> copies;
   const auto copies_of = [&](Values values) {
     for (Value& value : values) {
@@ -96,6 +154,13 @@ Values inline_values(Builder& builder, const Graph& graph, const Values& argumen
       const Values operands = copies_of(node->operands);
       copies[node.get()] =
           copy ? copy(builder, *node, operands) : add_all(builder, node->op, operands);
+    } else if (const auto* const extent = node->as<Extent>()) {
+      dropped.insert(extent->symbol);
+    }
+  }
+  for (const Requirement& requirement : graph.requirements()) {
+    if (!mentions_any(requirement.zero, dropped)) {
+      builder.add_requirement({requirement.zero * applies, requirement.failure});
     }
   }
   builder.set_sources(outer_sources);
@@ -138,8 +203,7 @@ Subgraph make_subgraph(const Values& arguments,
 }
 
 std::vector<bool> inputs_behind(const Graph& graph, const Values& wanted) {
-  std::unordered_set<const Node*> needed;
-  find_ancestors(wanted, needed);
+  const std::unordered_set<const Node*> needed = needed_for(graph, wanted);
   std::vector<bool> read;
   for (const Value input : graph.inputs()) {
     read.push_back(needed.contains(input.node));
@@ -156,18 +220,14 @@ std::vector<bool> invariants_of(const Loop& loop) {
 }
 
 std::vector<bool> with_needed_state(const Loop& loop, std::vector<bool> chosen) {
-  const std::vector<bool> tested = inputs_behind(*loop.condition, loop.condition->output_values());
-  const Values inputs = loop.body->inputs();
-  std::unordered_map<const Node*, Value> next;
-  for (std::size_t number = 0; number < inputs.size(); ++number) {
-    next[inputs[number].node] = loop.body->outputs()[number].value;
-    chosen[number] = chosen[number] || tested[number];
-  }
-  std::unordered_set<const Node*> needed;
-  find_ancestors(chosen_of(inputs, chosen), needed,
-                 [&](const Node& input) { return next.at(&input); });
-  for (std::size_t number = 0; number < inputs.size(); ++number) {
-    chosen[number] = needed.contains(inputs[number].node);
+  std::vector<bool> read = inputs_behind(*loop.condition, loop.condition->output_values());
+  for (bool grew = true, is_first = true; grew; is_first = false) {
+    grew = is_first;
+    for (std::size_t number = 0; number < chosen.size(); ++number) {
+      grew = grew || (read[number] && !chosen[number]);
+      chosen[number] = chosen[number] || read[number];
+    }
+    read = inputs_behind(*loop.body, chosen_of(loop.body->output_values(), chosen));
   }
   return chosen;
 }

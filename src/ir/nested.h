@@ -26,6 +26,13 @@ bool has_steps(const Graph& graph);
 /// The graphs that an op holds.
 std::vector<Subgraph*> subgraphs_of(Op& op);
 
+/// The symbols that Extents define, at any depth.
+Symbols symbols_defined_in(const Graph& graph);
+/// Whether a shape mentions one of those, and so means nothing outside the graph.
+bool is_local_to(const Graph& graph, const Shape& shape);
+/// A copy in which each of those has a suffix, so that it can stand beside other copies.
+Graph with_symbols_renamed(const Graph& graph, const std::string& suffix);
+
 /// Adds an op, and returns all of its results.
 Values add_all(Builder& builder, Op op, Values operands);
 
@@ -36,9 +43,10 @@ Value copy_literal(Builder& builder, Value literal);
 /// Builds what stands for a node in a copy, given what stands for its operands.
 using CopyNode = std::function<Values(Builder&, const Node&, const Values&)>;
 
-/// Copies what `wanted` needs of `graph`, with `arguments` for its inputs, and its requirements.
+/// Copies what `wanted` needs of `graph`, with `arguments` for its inputs, and the requirements on
+/// it. Those hold trivially where `applies` is 0.
 Values inline_values(Builder& builder, const Graph& graph, const Values& arguments,
-                     const Values& wanted, const CopyNode& copy = nullptr);
+                     const Values& wanted, const CopyNode& copy = nullptr, const Expr& applies = 1);
 /// The same for the graph's outputs.
 Values inline_graph(Builder& builder, const Graph& graph, const Values& arguments,
                     const CopyNode& copy = nullptr);

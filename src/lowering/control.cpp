@@ -1,5 +1,6 @@
 // Values that cross from one piece to another lie in buffers of their own, in row-major order. A
-// loop's state stays in one buffer for all steps, and an Update at the end of a step writes into it.
+// loop's state stays in one buffer for all steps, and an Update at the end of a step writes into
+// it.
 #include "lowering/control.h"
 
 #include <algorithm>
@@ -19,7 +20,9 @@ Value spread(Builder& builder, Value scalar, const Shape& shape) {
   return builder.view(scalar, {shape});
 }
 
-Value wide(Builder& builder, Value position) { return builder.add(Cast{DataType::i64}, {position}); }
+Value wide(Builder& builder, Value position) {
+  return builder.add(Cast{DataType::i64}, {position});
+}
 
 /// Adds a node, with an Update that cannot be done in place as a choice for each element.
 Value add_straight(Builder& builder, const Node& node, const Values& operands) {
@@ -56,7 +59,8 @@ Values with_flag(Builder& builder, const Node& node, Values operands) {
     next.push_back(inline_graph(inner, *loop->condition, next).front());
     return next;
   };
-  return add_all(builder, Loop{make_subgraph(operands, test), make_subgraph(operands, step)}, operands);
+  return add_all(builder, Loop{make_subgraph(operands, test), make_subgraph(operands, step)},
+                 operands);
 }
 
 /// A branch as the body of a loop that runs once.
@@ -89,6 +93,10 @@ class GraphLowering {
       }
     }
     for (const auto& node : graph_.nodes()) {
+      if (!is_static(node->shape()) || node->as<Extent>() != nullptr) {
+        throw error("a size that depends on data cannot lie in a loop that is not unrolled")
+            .in(describe(node->sources));
+      }
       int level = 0;
       for (const Value operand : node->operands) {
         level = std::max(level, level_of(operand));
@@ -222,7 +230,8 @@ class GraphLowering {
   /// Whether a loop or an If is the last to need one of its operands, and may overwrite it.
   bool may_consume(const Node& control, Value operand) const {
     const auto is_done_before = [&](const Node* reader) {
-      return reader != nullptr && !is_control(*reader) && levels_.at(reader) <= levels_.at(&control);
+      return reader != nullptr && !is_control(*reader) &&
+             levels_.at(reader) <= levels_.at(&control);
     };
     const std::vector<const Node*>& readers = readers_.at(operand);
     const auto known = buffers_.find(operand);
@@ -240,7 +249,8 @@ class GraphLowering {
     Entry entry{&node};
     for (const Value operand : node.operands) {
       const bool is_invariant = invariant[entry.arguments.size()];
-      entry.arguments.push_back(is_invariant ? Argument{buffer_of(operand)} : expendable_copy(node, operand));
+      entry.arguments.push_back(is_invariant ? Argument{buffer_of(operand)}
+                                             : expendable_copy(node, operand));
     }
     return entry;
   }
@@ -279,9 +289,11 @@ class GraphLowering {
     for (int port = 0; port < count_of(entry.node->results); ++port) {
       // A result that a branch hands on, or only writes into, can stay where it is.
       const auto place = [&](const Graph& branch, const Values& among) {
-        return std::ranges::find(among, before_updates(branch.outputs()[port].value)) - among.begin();
+        return std::ranges::find(among, before_updates(branch.outputs()[port].value)) -
+               among.begin();
       };
-      const auto number = std::min(place(*op.then_branch, inputs), place(*op.else_branch, other_inputs));
+      const auto number =
+          std::min(place(*op.then_branch, inputs), place(*op.else_branch, other_inputs));
       const bool stays = number < count_of(inputs) && entry.arguments[number].is_expendable &&
                          std::ranges::count(targets, entry.arguments[number].buffer) == 0;
       targets.push_back(stays ? entry.arguments[number].buffer
@@ -295,7 +307,8 @@ class GraphLowering {
   }
 
   /// Runs `body` for as long as the last of its targets holds.
-  void repeat(const Graph& body, const std::vector<Argument>& arguments, const std::vector<int>& targets) {
+  void repeat(const Graph& body, const std::vector<Argument>& arguments,
+              const std::vector<int>& targets) {
     const int number = assembly_.open_repeat(targets.back());
     GraphLowering(assembly_, lower_straight_, body, arguments).run(targets);
     assembly_.close_repeat(number);
@@ -322,13 +335,15 @@ class GraphLowering {
       const std::size_t earlier_writes = writes.size();
       for (; value.produced_by<Update>() != nullptr; value = value.operand(0)) {
         const Value slice = value.operand(2);
-        const bool is_at_risk = buffers_.contains(slice) && overwritten.contains(buffers_.at(slice));
+        const bool is_at_risk =
+            buffers_.contains(slice) && overwritten.contains(buffers_.at(slice));
         writes.push_back({target, store(wide(piece_->builder(), within(value.operand(1)))),
                           is_at_risk ? store(within(slice)) : buffer_of(slice),
                           &value.node->sources});
       }
       if (!buffers_.contains(value) || buffers_.at(value) != target) {
-        (writes.size() > earlier_writes ? arrays : others).push_back({store(within(value)), target});
+        (writes.size() > earlier_writes ? arrays : others)
+            .push_back({store(within(value)), target});
       }
     }
     const int first_kernel = assembly_.kernel_count();
@@ -339,8 +354,6 @@ class GraphLowering {
     }
     assembly_.move(others, first_kernel, sources);
   }
-
-  
 
   Assembly& assembly_;
   const LowerStraight& lower_straight_;

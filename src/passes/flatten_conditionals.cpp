@@ -26,6 +26,15 @@ bool is_trivial(const Graph& branch) {
   return computed <= max_wasted_elements && branch.requirements().empty();
 }
 
+/// Adds a branch's nodes. What it requires of sizes need hold only where it is `taken`.
+Values inline_branch(Builder& builder, const Graph& branch, const Values& arguments, Value taken) {
+  if (branch.requirements().empty()) {
+    return inline_graph(builder, branch, arguments);
+  }
+  const Expr is_taken = builder.extent(cast(builder, taken, DataType::i64), 1);
+  return inline_values(builder, branch, arguments, branch.output_values(), nullptr, is_taken);
+}
+
 Values flatten(Builder& builder, const Node& node, const Values& operands) {
   const auto* const op = node.as<If>();
   if (op == nullptr) {
@@ -34,14 +43,19 @@ Values flatten(Builder& builder, const Node& node, const Values& operands) {
   // The inner ones first, since a branch that holds a conditional is not trivial.
   const Graph then_branch = copy_graph(*op->then_branch, flatten);
   const Graph else_branch = copy_graph(*op->else_branch, flatten);
-  if (!is_trivial(then_branch) || !is_trivial(else_branch)) {
+  // Sizes that depend on data are padded only in straight code. An endless loop must not run.
+  const bool needs_padding =
+      !is_bound(node.op) && !has_control(then_branch) && !has_control(else_branch);
+  if (!needs_padding && !(is_trivial(then_branch) && is_trivial(else_branch))) {
     return add_all(builder, node.op, operands);
   }
   const Values arguments(operands.begin() + 1, operands.end());
-  Values results = inline_graph(builder, then_branch, arguments);
-  const Values others = inline_graph(builder, else_branch, arguments);
+  const Formula condition(builder, operands.front());
+  Values results = inline_branch(builder, then_branch, arguments, condition);
+  const Values others =
+      inline_branch(builder, else_branch, arguments, condition.call(ScalarFunction::logical_not));
   for (std::size_t number = 0; number < results.size(); ++number) {
-    results[number] = where({builder, operands.front()}, results[number], others[number]);
+    results[number] = where(condition, results[number], others[number]);
   }
   return results;
 }

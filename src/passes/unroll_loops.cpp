@@ -82,8 +82,12 @@ CopyNode unrolling(int64_t copies) {
     if (!steps) {
       return add_all(builder, node.op, state);
     }
+    const bool has_symbols = !symbols_defined_in(*loop->body).empty();
     for (int64_t step = 0; step < *steps; ++step) {
-      state = inline_graph(builder, *loop->body, state, unrolling(copies * *steps));
+      const Subgraph body = has_symbols ? std::make_shared<const Graph>(with_symbols_renamed(
+                                              *loop->body, fmt::format("@{}", step)))
+                                        : loop->body;
+      state = inline_graph(builder, *body, state, unrolling(copies * *steps));
     }
     return state;
   };

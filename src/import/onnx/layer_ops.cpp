@@ -132,18 +132,31 @@ Importer normalization(NormalizeKind kind) {
 Value import_conv_transpose(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
   const Value filter = node.input(1);
-  if (node.has_attribute("output_shape") ||
-      node.attribute_or<std::string>("auto_pad", "").starts_with("SAME")) {
-    throw error("output_shape and automatic padding are not supported");
-  }
-  const Conv forward = read_conv(node);
-  const Window& window = forward.window;
+  Conv forward = read_conv(node);
+  Window& window = forward.window;
   const Shape sizes = spatial_shape(filter, forward.filter_axes);
   const Extents extra = read_per_axis(node, "output_padding", Extents(sizes.size(), 0));
+  const auto mode = node.attribute_or<std::string>("auto_pad", "");
+  const auto wanted = node.attribute_or<Extents>("output_shape", {});
   Shape extents = spatial_shape(input, forward.image_axes);
+  // Some exporters list the batch and the channels too.
+  const int listed_before = count_of(wanted) - count_of(extents);
+  if (!wanted.empty() && listed_before != 0 && listed_before != 2) {
+    throw error("output_shape is {}; expected {} entries", wanted, extents.size());
+  }
   for (int axis = 0; axis < count_of(extents); ++axis) {
-    extents[axis] = (extents[axis] - 1) * window.strides[axis] + window.span(axis, sizes[axis]) +
-                    extra[axis] - window.before[axis] - window.after[axis];
+    Expr& extent = extents[axis];
+    const Expr unpadded =
+        (extent - 1) * window.strides[axis] + window.span(axis, sizes[axis]) + extra[axis];
+    if (wanted.empty() && !mode.starts_with("SAME")) {
+      extent = unpadded - window.before[axis] - window.after[axis];
+      continue;
+    }
+    extent = wanted.empty() ? min(extent * window.strides[axis], unpadded)
+                            : wanted[listed_before + axis];
+    const Expr padding = max(unpadded - extent, 0);
+    window.before[axis] = mode == "SAME_UPPER" ? padding / 2 : padding - padding / 2;
+    window.after[axis] = padding - window.before[axis];
   }
   return with_bias(builder, node, conv_transpose(builder, forward, input, filter, extents));
 }
@@ -163,6 +176,7 @@ ImporterTable onnx_layer_importers() {
       {"MaxPool", pooling(ScalarFunction::max)},
       {"Resize", import_resize},
       {"Softmax", normalization(NormalizeKind::softmax)},
+      {"Upsample", import_resize},
   };
 }
 

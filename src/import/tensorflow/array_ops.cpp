@@ -28,6 +28,30 @@ Value import_rank(Builder& builder, const NodeReader& node) {
   return builder.scalar(DataType::i32, node.input(0).rank());
 }
 
+Value import_ensure_shape(Builder& builder, const NodeReader& node) {
+  const Value input = node.input(0);
+  const auto& declared = node.attribute<DeclaredShape>("shape");
+  Extents expected;
+  for (const DeclaredExtent& axis : declared.axes) {
+    expected.push_back(axis.extent);
+  }
+  const auto failure = [&] { return error("expected the shape {}, found {}", expected, input); };
+  if (declared.has_rank && count_of(expected) != input.rank()) {
+    throw failure();
+  }
+  for (int axis = 0; axis < count_of(expected); ++axis) {
+    if (expected[axis] >= 0) {
+      builder.require_equal(input.shape()[axis], expected[axis], failure);
+    }
+  }
+  return input;
+}
+
+Value import_broadcast_args(Builder& builder, const NodeReader& node) {
+  const Shape shape = broadcast_shapes(builder, node.dimensions(0), node.dimensions(1));
+  return builder.dims(node.input(0).element(), {count_of(shape)}, shape);
+}
+
 Value import_reshape(Builder& builder, const NodeReader& node) {
   return reshape_as_told(builder, node.input(0), node.input(1));
 }
@@ -241,15 +265,20 @@ Value import_parallel_concat(Builder& builder, const NodeReader& node) {
 
 ImporterTable tensorflow_array_importers() {
   return {
+      {"BroadcastArgs", import_broadcast_args},
       {"BroadcastTo", import_broadcast_to},
       {"CheckNumerics", import_identity},
       {"Concat", import_concat},
       {"ConcatV2", import_concat_v2},
+      {"ConjugateTranspose", import_transpose},
+      {"DeepCopy", import_identity},
+      {"EnsureShape", import_ensure_shape},
       {"ExpandDims", import_expand_dims},
       {"Fill", import_fill},
       {"Gather", import_gather},
       {"GatherNd", import_gather_nd},
       {"GatherV2", import_gather},
+      {"GuaranteeConst", import_identity},
       {"Identity", import_identity},
       {"IdentityN", [](Builder&, const NodeReader& node) { return node.inputs(); }},
       {"MatrixBandPart", import_band_part},
@@ -263,6 +292,7 @@ ImporterTable tensorflow_array_importers() {
       {"PreventGradient", import_identity},
       {"Rank", import_rank},
       {"ReadVariableOp", import_identity},
+      {"RefIdentity", import_identity},
       {"Reshape", import_reshape},
       {"ResourceGather", import_gather},
       {"ResourceGatherNd", import_gather_nd},
@@ -281,6 +311,7 @@ ImporterTable tensorflow_array_importers() {
       {"Tile", import_tile},
       {"Transpose", import_transpose},
       {"Unpack", import_unpack},
+      {"VariableShape", import_shapes},
       {"ZerosLike", filled_like(0)},
   };
 }

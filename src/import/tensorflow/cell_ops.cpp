@@ -1,4 +1,5 @@
 // TensorFlow's fused recurrent cells.
+#include "compose/control.h"
 #include "compose/views.h"
 #include "import/importers.h"
 
@@ -20,20 +21,80 @@ std::vector<Formula> gates(Builder& builder, Value input, Value state, Value wei
   return parts;
 }
 
-std::vector<Value> import_lstm_cell(Builder& builder, const NodeReader& node) {
-  const std::vector<Formula> sums = gates(builder, node[0], node[2], node[3], node[7], 4);
+/// The first versions of the ops and the second differ in these.
+struct LstmVersion {
+  /// Whether the forget gate comes before the candidate in the weights.
+  bool forgets_second;
+  double forget_bias;
+  double cell_clip;
+};
+
+constexpr LstmVersion first_lstm{.forgets_second = false, .forget_bias = 1, .cell_clip = 3};
+constexpr LstmVersion second_lstm{.forgets_second = true, .forget_bias = 0, .cell_clip = 0};
+
+/// The operands are those of LSTMBlockCell: input, state, output, weights, three peepholes and
+/// bias.
+Values lstm_step(Builder& builder, const NodeReader& node, const Values& operands,
+                 const LstmVersion& version) {
+  std::vector<Formula> sums = gates(builder, operands[0], operands[2], operands[3], operands[7], 4);
+  if (version.forgets_second) {
+    std::swap(sums[1], sums[2]);
+  }
   const auto gate = [&](Formula sum, Formula state, int peephole) {
-    return (node.flag("use_peephole") ? sum + state * node[peephole] : sum).call(F::sigmoid);
+    return (node.flag("use_peephole") ? sum + state * operands[peephole] : sum).call(F::sigmoid);
   };
-  const Formula input_gate = gate(sums[0], node[1], 4);
+  const Formula last_state(builder, operands[1]);
+  const Formula input_gate = gate(sums[0], last_state, 4);
   const Formula candidate = sums[1].call(F::tanh);
-  const Formula forget_gate = gate(sums[2] + node.attribute_or("forget_bias", 1.0), node[1], 5);
-  const Formula unclipped = candidate * input_gate + node[1] * forget_gate;
-  const double limit = node.attribute_or("cell_clip", 3.0);
+  const Formula forget_gate =
+      gate(sums[2] + node.attribute_or("forget_bias", version.forget_bias), last_state, 5);
+  const Formula unclipped = candidate * input_gate + last_state * forget_gate;
+  const double limit = node.attribute_or("cell_clip", version.cell_clip);
   const Formula state = limit > 0 ? clamp(unclipped, -limit, limit) : unclipped;
   const Formula output_gate = gate(sums[3], state, 6);
   const Formula squashed = state.call(F::tanh);
   return {input_gate, state, forget_gate, output_gate, candidate, squashed, squashed * output_gate};
+}
+
+Values import_lstm_cell(Builder& builder, const NodeReader& node) {
+  return lstm_step(builder, node, node.inputs(0, 8), first_lstm);
+}
+
+/// A loop over the cell. Its inputs are the number of steps, and then the cell's.
+Importer block_lstm(const LstmVersion& version) {
+  return [version](Builder& builder, const NodeReader& node) {
+    constexpr int result_count = 7;
+    const Value sequence = node.input(1);
+    if (sequence.rank() != 3) {
+      throw error("expected a sequence with 3 axes, found {}", sequence);
+    }
+    const Formula length(builder, builder.dims(DataType::i64, {}, {sequence.shape().front()}));
+    const Value zeros = with_slice_shape(
+        builder, blank_array(builder, sequence.element(), sequence.shape().front()),
+        node.input(2).shape());
+    Closure body;
+    Builder& inner = body.builder();
+    inner.set_sources(builder.sources());
+    Values next;
+    for (int port = 0; port < result_count; ++port) {
+      next.push_back(body.parameter(zeros));
+    }
+    const Formula step(inner, body.parameter(length.number(0)));
+    Values operands{Value{}, body.parameter(node.input(2)), body.parameter(node.input(3))};
+    operands.front() = read_slice(inner, body.capture(sequence), step);
+    for (const Value parameter : node.inputs(4, 9)) {
+      operands.push_back(body.capture(parameter));
+    }
+    const Values results = lstm_step(inner, node, operands, version);
+    for (int port = 0; port < result_count; ++port) {
+      next[port] = write_slice(inner, next[port], step, results[port]);
+    }
+    const Value goes_on = step < body.capture(length.call(F::min, node[0]));
+    next.insert(next.end(), {step + 1.0, results[1], results.back()});
+    Values sequences = repeat_while(builder, body, goes_on, next);
+    sequences.resize(result_count);
+    return sequences;
+  };
 }
 
 std::vector<Value> import_gru_cell(Builder& builder, const NodeReader& node) {
@@ -49,6 +110,8 @@ std::vector<Value> import_gru_cell(Builder& builder, const NodeReader& node) {
 
 ImporterTable tensorflow_cell_importers() {
   return {
+      {"BlockLSTM", block_lstm(first_lstm)},
+      {"BlockLSTMV2", block_lstm(second_lstm)},
       {"GRUBlockCell", import_gru_cell},
       {"LSTMBlockCell", import_lstm_cell},
   };

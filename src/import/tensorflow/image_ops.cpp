@@ -50,38 +50,19 @@ Value resize_linear(Builder& builder, const NodeReader& node, Value image, int a
   return sample_linearly(cast(builder, image, DataType::f32), axis, place);
 }
 
-/// Keys' cubic kernel at a distance of up to 2.
-Formula cubic_weight(Formula distance, double sharpness) {
-  const Formula near = (distance * (sharpness + 2) - (sharpness + 3)) * distance * distance + 1.0;
-  const Formula far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * sharpness;
-  return where(distance < 1.0, near, far);
-}
-
 Value resize_cubic(Builder& builder, const NodeReader& node, Value image, int axis,
                    const Expr& to) {
   // TensorFlow looks the weights up in a table of this many steps.
   constexpr double steps = 1024;
   const bool centres = node.flag("half_pixel_centers");
   const Value reals = cast(builder, image, DataType::f32);
-  const Formula extent = real_extent(builder, image.shape()[axis]);
   const Formula place = centred_coordinates(builder, node, image.shape()[axis], to);
   const Formula below = place.call(F::floor);
   const Formula fraction = ((place - below) * steps).call(F::round) / steps;
-  const Formula zero = place.number(0);
-  Formula total = zero;
-  Formula total_weight = zero;
-  for (const double offset : {-1.0, 0.0, 1.0, 2.0}) {
-    const Formula tap = below + offset;
-    Formula weight = cubic_weight((fraction - offset).call(F::abs), centres ? -0.5 : -0.75);
-    if (centres) {
-      // Taps beyond the edges drop out, where otherwise they repeat the edge.
-      weight = where(tap < 0.0, zero, where(tap < extent, weight, zero));
-    }
-    const Formula samples = sample_at(reals, axis, tap);
-    total = total + samples * along_axis(builder, weight, samples, axis);
-    total_weight = total_weight + weight;
-  }
-  return centres ? total / along_axis(builder, total_weight, total, axis) : total;
+  const auto weight = [&](Formula distance) {
+    return cubic_weight(distance, centres ? -0.5 : -0.75);
+  };
+  return sample_with_taps(reals, axis, below, fraction, {2, weight, centres});
 }
 
 Importer resizing(Value (*resize_axis)(Builder&, const NodeReader&, Value, int, const Expr&)) {

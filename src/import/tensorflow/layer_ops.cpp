@@ -18,7 +18,10 @@ AxisRoles read_image_axes(const NodeReader& node, int spatial_rank) {
 
 /// The spatial entries of an attribute that has one for every axis.
 Extents read_spatial(const NodeReader& node, std::string_view name, const AxisRoles& roles) {
-  const auto all = node.attribute_or(name, Extents(roles.letters.size(), 1));
+  // MaxPoolV2 takes as inputs what the other pools have as attributes.
+  const bool is_input = !node.has_attribute("strides") && (name == "ksize" || name == "strides");
+  const auto all = is_input ? node.integers(name == "ksize" ? 1 : 2)
+                            : node.attribute_or(name, Extents(roles.letters.size(), 1));
   if (all.size() != roles.letters.size() || all[roles.axis_of('N')] != 1 ||
       all[roles.axis_of('C')] != 1) {
     throw error("{} is {}; expected an entry for each of {}, with 1 for N and C", name, all,
@@ -187,10 +190,12 @@ Formula import_local_response_norm(Builder& builder, const NodeReader& node) {
   return node[0] * base.call(ScalarFunction::pow, -node.attribute_or("beta", 0.5));
 }
 
-Value import_patches(Builder& builder, const NodeReader& node) {
+/// The window that the attribute `sizes_name` describes, at each of its places in an image, as
+/// [N, H, W, window's H, window's W, C].
+IndexMap read_patches(const NodeReader& node, std::string_view sizes_name) {
   const Value image = node.input(0);
   const AxisRoles roles{"NHWC"};
-  const Extents sizes = read_spatial(node, "ksizes", roles);
+  const Extents sizes = read_spatial(node, sizes_name, roles);
   const Window window = read_window(node, roles, spatial_shape(image, roles), to_shape(sizes));
   const Shape pooled = Pool{ScalarFunction::add, roles, sizes, window}.infer({image.type()}).shape;
   IndexMap map{.shape{pooled[0], pooled[1], pooled[2], sizes[0], sizes[1], pooled[3]}};
@@ -201,8 +206,70 @@ Value import_patches(Builder& builder, const NodeReader& node) {
   };
   map.source = {at[0], coordinate(0), coordinate(1), at[5]};
   map.require_within(image.shape());
-  return reshape(builder, builder.view(image, map),
-                 {pooled[0], pooled[1], pooled[2], pooled[3] * sizes[0] * sizes[1]});
+  return map;
+}
+
+Value import_patches(Builder& builder, const NodeReader& node) {
+  const IndexMap map = read_patches(node, "ksizes");
+  const Shape& shape = map.shape;
+  return reshape(builder, builder.view(node.input(0), map),
+                 {shape[0], shape[1], shape[2], shape[3] * shape[4] * shape[5]});
+}
+
+/// The first greatest element of each window wins. NaN does only if it comes first.
+std::vector<Value> import_pool_with_argmax(Builder& builder, const NodeReader& node) {
+  using F = ScalarFunction;
+  const Value image = node.input(0);
+  const IndexMap patches = read_patches(node, "ksize");
+  const Extents window_axes{3, 4};
+  const Value flat = reshape(builder, image, {element_count(image.shape())});
+  const auto element_at = [&](Value offsets) {
+    return Formula(builder, builder.add(Gather{0}, {flat, offsets}));
+  };
+  const Value offsets = builder.add(Iota{{image.shape(), {row_major_offset(image.shape())}}});
+  const Formula places(builder, builder.view(offsets, patches, max_extent));
+  const Formula lowest = node[0].number(identity_of(F::max, image.element()));
+  const Formula keys(builder, builder.view(where(is_nan(node[0]), lowest, image), patches));
+  const Formula inside = where(places < max_extent, keys, lowest);
+  const Formula is_best = inside.call(F::equal, reduce(builder, F::max, inside, window_axes, true));
+  const Value best = reduce(builder, F::min, where(is_best, places, places.number(max_extent)),
+                            window_axes, false);
+  const Value first = reduce(builder, F::min, places, window_axes, false);
+  const Formula chosen = where(is_nan(element_at(first)), first, best);
+  const Value per_image =
+      builder.dims(DataType::i64, {}, {element_count(std::span(image.shape()).subspan(1))});
+  const Value positions =
+      node.flag("include_batch_in_index") ? chosen : chosen.call(F::rem, per_image);
+  return {element_at(chosen),
+          cast(builder, positions, node.attribute_or("Targmax", DataType::i64))};
+}
+
+/// The loss of each row, and its gradient.
+std::vector<Value> import_cross_entropy(Builder& builder, const NodeReader& node) {
+  const Value logits = node.input(0);
+  const Formula labels = node[1];
+  const Value spread = broadcast_to(
+      builder, logits, broadcast_shapes(builder, logits.shape(), Value(labels).shape()));
+  const auto normalized = [&](NormalizeKind kind) {
+    return Formula(builder, builder.add(Normalize{kind, 1}, {spread}));
+  };
+  const Formula losses = labels * normalized(NormalizeKind::log_softmax).call(ScalarFunction::neg);
+  return {reduce(builder, ScalarFunction::add, losses, {1}, false),
+          normalized(NormalizeKind::softmax) - labels};
+}
+
+std::vector<Value> import_sparse_cross_entropy(Builder& builder, const NodeReader& node) {
+  const Value logits = node.input(0);
+  const Value labels = cast(builder, unsqueeze(builder, node.input(1), {1}), DataType::i64);
+  const Formula logarithms(builder,
+                           builder.add(Normalize{NormalizeKind::log_softmax, 1}, {logits}));
+  const Formula classes(builder,
+                        builder.add(Iota{{logits.shape(), {Expr::index(1, logits.shape()[1])}}}));
+  const Formula is_right = classes.call(ScalarFunction::equal, labels);
+  const Formula losses =
+      where(is_right, logarithms.call(ScalarFunction::neg), logarithms.number(0));
+  return {reduce(builder, ScalarFunction::add, losses, {1}, false),
+          logarithms.call(ScalarFunction::exp) - cast(builder, is_right, logits.element())};
 }
 
 }  // namespace
@@ -212,6 +279,7 @@ ImporterTable tensorflow_layer_importers() {
       {"AvgPool", pooling(ScalarFunction::add, 2)},
       {"AvgPool3D", pooling(ScalarFunction::add, 3)},
       {"BiasAdd", import_bias_add},
+      {"BiasAddV1", import_bias_add},
       {"Conv2D", convolution(2)},
       {"Conv2DBackpropInput", transposed_convolution(2)},
       {"Conv3D", convolution(3)},
@@ -225,7 +293,11 @@ ImporterTable tensorflow_layer_importers() {
       {"LogSoftmax", normalization(NormalizeKind::log_softmax)},
       {"MaxPool", pooling(ScalarFunction::max, 2)},
       {"MaxPool3D", pooling(ScalarFunction::max, 3)},
+      {"MaxPoolV2", pooling(ScalarFunction::max, 2)},
+      {"MaxPoolWithArgmax", import_pool_with_argmax},
       {"Softmax", normalization(NormalizeKind::softmax)},
+      {"SoftmaxCrossEntropyWithLogits", import_cross_entropy},
+      {"SparseSoftmaxCrossEntropyWithLogits", import_sparse_cross_entropy},
   };
 }
 

@@ -22,11 +22,11 @@ Expr length_of(Value array) {
 }
 
 Expr read_length(const NodeReader& node, int number) {
-  const Shape values = node.dimensions(number);
-  if (values.size() != 1 || values.front().bounds().high < 0) {
-    throw error("{} is no number of elements", values);
+  const Expr length = node.size(number);
+  if (length.bounds().high < 0) {
+    throw error("{} is no number of elements", length);
   }
-  return values.front();
+  return length;
 }
 
 /// Shapes a blank array by a list's `element_shape` input, if that leaves nothing open.
@@ -83,9 +83,9 @@ Value with_room(Builder& builder, Value array, Value positions, bool may_grow) {
     require_positions_within(positions, 0, length_of(array));
     return array;
   }
-  const std::optional<Shape> known =
-      counts_from_zero(positions) ? Shape{element_count(positions.shape()) - 1}
-                                  : symbolic_value(positions);
+  const std::optional<Shape> known = counts_from_zero(positions)
+                                         ? Shape{element_count(positions.shape()) - 1}
+                                         : symbolic_value(positions);
   if (!known) {
     throw error("the array grows to a position that is known only at run time")
         .hint("give the array its size when it is made");
@@ -138,7 +138,8 @@ Values join_elements(Builder& builder, Value array) {
   if (shape.size() < 2) {
     throw error("single numbers cannot be joined end to end");
   }
-  const Value lengths = broadcast_to(builder, builder.dims(DataType::i64, {}, {shape[1]}), {shape[0]});
+  const Value lengths =
+      broadcast_to(builder, builder.dims(DataType::i64, {}, {shape[1]}), {shape[0]});
   shape[1] *= shape[0];
   shape.erase(shape.begin());
   return {reshape(builder, array, shape), lengths};

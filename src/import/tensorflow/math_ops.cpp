@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "compose/einsum.h"
+#include "compose/indexing.h"
 #include "compose/views.h"
 #include "import/importers.h"
 
@@ -47,7 +48,10 @@ Value import_mean(Builder& builder, const NodeReader& node) {
 Importer matrix_product(std::string_view swap_left, std::string_view swap_right) {
   return [=](Builder& builder, const NodeReader& node) {
     const auto operand = [&](int number, std::string_view swap) {
-      return node.flag(swap) ? swap_last_axes(builder, node.input(number)) : node.input(number);
+      // BatchMatMulV3 may multiply in a wider type than its operands'.
+      const Value matrices = cast(builder, node.input(number),
+                                  node.attribute_or("Tout", node.input(number).element()));
+      return node.flag(swap) ? swap_last_axes(builder, matrices) : matrices;
     };
     const Value left = operand(0, swap_left);
     return matmul(builder, left, operand(1, swap_right));
@@ -105,8 +109,65 @@ Formula import_select(Builder& builder, const NodeReader& node) {
   return where({builder, condition}, node[1], node[2]);
 }
 
-Formula import_div_no_nan(Builder& /*builder*/, const NodeReader& node) {
-  return where(node[1].call(F::equal, 0.0), node[0].number(0), node[0] / node[1]);
+/// Gives zero wherever one operand is zero, whatever `function` makes of that.
+Importer zero_where_zero(int operand, Formula (*function)(Formula, Formula)) {
+  return [=](Builder&, const NodeReader& node) {
+    return where(node[operand].call(F::equal, 0.0), node[0].number(0), function(node[0], node[1]));
+  };
+}
+
+Formula divide(Formula x, Formula y) { return x / y; }
+Formula multiply(Formula x, Formula y) { return x * y; }
+Formula times_log(Formula x, Formula y) { return x * y.call(F::log); }
+Formula times_log1p(Formula x, Formula y) { return x * y.call(F::log1p); }
+Formula reciprocal(Formula x) { return x.number(1) / x; }
+
+Formula import_truncate_div(Builder& /*builder*/, const NodeReader& node) {
+  const Formula quotient = node[0] / node[1];
+  return is_real(node.input(0).element())
+             ? where(quotient < 0.0, quotient.call(F::ceil), quotient.call(F::floor))
+             : quotient;
+}
+
+Formula import_approximate_equal(Builder& /*builder*/, const NodeReader& node) {
+  return (node[0] - node[1]).call(F::abs) < node.attribute_or("tolerance", 1e-5);
+}
+
+Formula import_l2_loss(Builder& builder, const NodeReader& node) {
+  const Value halves =
+      reshape(builder, square(node[0]) * 0.5, {element_count(node.input(0).shape())});
+  return {builder, reduce(builder, F::add, halves, {0}, false)};
+}
+
+Formula import_euclidean_norm(Builder& builder, const NodeReader& node) {
+  const Value total =
+      reduce(builder, F::add, square(node[0]), node.integers(1), node.flag("keep_dims"));
+  return Formula(builder, total).call(F::sqrt);
+}
+
+/// The ends are exact.
+Formula import_lin_space(Builder& builder, const NodeReader& node) {
+  const Shape count = node.sizes(2);
+  if (count.size() != 1 || count.front().bounds().high < 1) {
+    throw error("cannot take {} evenly spaced numbers", count);
+  }
+  const DataType type = node.input(0).element();
+  const Formula positions(builder, positions_along(builder, count, 0));
+  const Value last = builder.dims(DataType::i64, {}, {count.front() - 1});
+  const Formula step = (node[1] - node[0]) / cast(builder, last, type);
+  const Formula spaced = node[0] + step * cast(builder, positions, type);
+  return where(positions < 1.0, node[0], where(positions < last, spaced, node[1]));
+}
+
+Value import_reverse_sequence(Builder& builder, const NodeReader& node) {
+  const Value input = node.input(0);
+  const int axis = normalize_axis(node.attribute<int64_t>("seq_dim"), input.rank());
+  const int batch_axis = normalize_axis(node.attribute_or<int64_t>("batch_dim", 0), input.rank());
+  const Formula lengths(
+      builder, along_axis(builder, cast(builder, node.input(1), DataType::i64), input, batch_axis));
+  const Formula positions(builder, positions_along(builder, input.shape(), axis));
+  return gather_elements(builder, input,
+                         where(positions < lengths, lengths - positions - 1.0, positions), axis);
 }
 
 Formula sign(Formula x) {
@@ -124,6 +185,7 @@ Formula round_to_even(Formula x) { return is_real(Value(x).element()) ? x.call(F
 ImporterTable tensorflow_math_importers() {
   return {
       {"Abs", elementwise(F::abs)},
+      {"AccumulateNV2", chained(F::add)},
       {"Acos", elementwise(F::acos)},
       {"Acosh", elementwise(F::acosh)},
       {"Add", elementwise(F::add)},
@@ -131,6 +193,7 @@ ImporterTable tensorflow_math_importers() {
       {"AddV2", elementwise(F::add)},
       {"All", reduction(F::logical_and)},
       {"Any", reduction(F::logical_or)},
+      {"ApproximateEqual", import_approximate_equal},
       {"ArgMax", position_of(F::max)},
       {"ArgMin", position_of(F::min)},
       {"Asin", elementwise(F::asin)},
@@ -140,18 +203,20 @@ ImporterTable tensorflow_math_importers() {
       {"Atanh", elementwise(F::atanh)},
       {"BatchMatMul", matrix_product("adj_x", "adj_y")},
       {"BatchMatMulV2", matrix_product("adj_x", "adj_y")},
+      {"BatchMatMulV3", matrix_product("adj_x", "adj_y")},
       {"Cast", import_cast},
       {"Ceil", elementwise(F::ceil)},
       {"ClipByValue", import_clip},
       {"Cos", elementwise(F::cos)},
       {"Cosh", elementwise(F::cosh)},
       {"Div", elementwise(F::div)},
-      {"DivNoNan", import_div_no_nan},
+      {"DivNoNan", zero_where_zero(1, divide)},
       {"Einsum", import_einsum},
       {"Elu", unary([](Formula x) { return elu(x, 1); })},
       {"Equal", elementwise(F::equal)},
       {"Erf", elementwise(F::erf)},
       {"Erfc", elementwise(F::erfc)},
+      {"EuclideanNorm", import_euclidean_norm},
       {"Exp", elementwise(F::exp)},
       {"Expm1", elementwise(F::expm1)},
       {"Floor", elementwise(F::floor)},
@@ -159,12 +224,15 @@ ImporterTable tensorflow_math_importers() {
       {"FloorMod", elementwise(F::floor_mod)},
       {"Greater", mirrored(F::less)},
       {"GreaterEqual", mirrored(F::less_equal)},
+      {"Inv", unary(reciprocal)},
       {"IsFinite", unary([](Formula x) { return x.call(F::abs) < infinity; })},
       {"IsInf", unary(is_infinite)},
       {"IsNan", unary(is_nan)},
+      {"L2Loss", import_l2_loss},
       {"LeakyRelu", import_leaky_relu},
       {"Less", elementwise(F::less)},
       {"LessEqual", elementwise(F::less_equal)},
+      {"LinSpace", import_lin_space},
       {"Log", elementwise(F::log)},
       {"Log1p", elementwise(F::log1p)},
       {"LogicalAnd", elementwise(F::logical_and)},
@@ -178,6 +246,7 @@ ImporterTable tensorflow_math_importers() {
       {"Minimum", elementwise(F::min)},
       {"Mod", elementwise(F::rem)},
       {"Mul", elementwise(F::mul)},
+      {"MulNoNan", zero_where_zero(1, multiply)},
       {"Neg", elementwise(F::neg)},
       {"NotEqual", elementwise(F::not_equal)},
       {"OneHot", import_one_hot},
@@ -185,9 +254,10 @@ ImporterTable tensorflow_math_importers() {
       {"Prod", reduction(F::mul)},
       {"Range", import_range},
       {"RealDiv", elementwise(F::div)},
-      {"Reciprocal", unary([](Formula x) { return x.number(1) / x; })},
+      {"Reciprocal", unary(reciprocal)},
       {"Relu", unary(relu)},
       {"Relu6", unary([](Formula x) { return clamp(x, 0, 6); })},
+      {"ReverseSequence", import_reverse_sequence},
       {"Rint", elementwise(F::round)},
       {"Round", unary(round_to_even)},
       {"Rsqrt", elementwise(F::rsqrt)},
@@ -207,7 +277,11 @@ ImporterTable tensorflow_math_importers() {
       {"Sum", reduction(F::add)},
       {"Tan", elementwise(F::tan)},
       {"Tanh", elementwise(F::tanh)},
+      {"TruncateDiv", import_truncate_div},
       {"TruncateMod", elementwise(F::rem)},
+      {"Xdivy", zero_where_zero(0, divide)},
+      {"Xlog1py", zero_where_zero(0, times_log1p)},
+      {"Xlogy", zero_where_zero(0, times_log)},
   };
 }
 

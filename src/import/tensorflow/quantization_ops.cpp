@@ -1,6 +1,7 @@
-// TensorFlow's fake quantisation.
+// TensorFlow's fake quantisation, and its quantised weights.
 #include <cmath>
 
+#include "compose/views.h"
 #include "import/importers.h"
 
 namespace tenon {
@@ -36,10 +37,50 @@ Formula import_with_inputs(Builder& /*builder*/, const NodeReader& node) {
   return fake_quantize(node, node[1], node[2]);
 }
 
+Formula round_half_away(Formula x) {
+  const Formula size = round_half_up(x.call(F::abs));
+  return where(x < 0.0, size.call(F::neg), size);
+}
+
+Formula dequantize(const NodeReader& node, Formula levels, Formula lowest, Formula highest) {
+  const double first = identity_of(F::max, node.input(0).element());
+  const double last = identity_of(F::min, node.input(0).element());
+  const auto mode = node.attribute_or<std::string>("mode", "MIN_COMBINED");
+  if (mode == "SCALED") {
+    const Formula upward = highest / last;
+    const double bottom = first + (node.flag("narrow_range") ? 1 : 0);
+    return levels * (first == 0 ? upward : upward.call(F::max, lowest / bottom));
+  }
+  const Formula step = (highest - lowest) / (last - first);
+  if (mode == "MIN_COMBINED") {
+    return (levels - first) * step + lowest;
+  }
+  if (mode != "MIN_FIRST") {
+    throw error("the mode '{}' is not supported", mode);
+  }
+  const Formula bottom =
+      where(lowest.call(F::equal, highest), lowest, round_half_away(lowest / step) * step);
+  return levels * step + (bottom - step * first);
+}
+
+Value import_dequantize(Builder& builder, const NodeReader& node) {
+  const Formula levels(builder, cast(builder, node.input(0), DataType::f32));
+  const auto axis = node.attribute_or<int64_t>("axis", -1);
+  const auto bound = [&](int number) {
+    return Formula(builder, axis == -1 ? reshape(builder, node.input(number), {})
+                                       : along_axis(builder, node.input(number), levels,
+                                                    normalize_axis(axis, node.input(0).rank())));
+  };
+  const Formula lowest = bound(1);
+  return cast(builder, dequantize(node, levels, lowest, bound(2)),
+              node.attribute_or("dtype", DataType::f32));
+}
+
 }  // namespace
 
 ImporterTable tensorflow_quantization_importers() {
   return {
+      {"Dequantize", import_dequantize},
       {"FakeQuantWithMinMaxArgs", import_with_attributes},
       {"FakeQuantWithMinMaxVars", import_with_inputs},
       {"FakeQuantWithMinMaxVarsPerChannel", import_with_inputs},
