@@ -49,6 +49,8 @@ constexpr std::string_view every_op =
 %20 = scatter %17, %19, %17 {combine=max} : f32[$n, 3, 4]
 %21 = input {label="count", type=i32[]} : i32[]
 %22 = extent %21 {symbol="k", bound=$n} : i64[]
+%23 = view %7 {map=(i0 < 3) -> (0, i0)} : f32[3]
+%24 = update %7, %21, %23 {} : f32[$n, 3]
 require $n % 2 else "the batch must be even"
 return %12 as "scores", %14.1 as "flag"
 )";
