@@ -36,15 +36,17 @@ std::optional<Value> scale_after_multiplying(Builder& builder, const Node& node)
     return std::nullopt;
   }
   for (const int side : {0, 1}) {
-    const Value operand = node.operands[side];
+    const auto* const view = node.operands[side].produced_by<View>();
+    const bool is_moved = view != nullptr && view->map.guards.empty();
+    const Value operand = is_moved ? node.operands[side].operand(0) : node.operands[side];
     const std::optional<double> scale = is_function(operand, ScalarFunction::mul)
                                             ? uniform_value(operand.operand(1))
                                             : std::nullopt;
     // Within these bounds only a product that is about to overflow anyway could tell.
     if (scale && *scale >= 1.0 / 32 && *scale <= 1) {
       std::vector<Value> operands = node.operands;
-      operands[side] = operand.operand(0);
       inherit_sources(builder, operand);
+      operands[side] = is_moved ? builder.view(operand.operand(0), view->map) : operand.operand(0);
       return Formula(builder, builder.add(MatMul{}, operands)) * *scale;
     }
   }

@@ -1,6 +1,7 @@
 // A tensor core sums 16 channels at a step, and a network's first layer has about 3. Moving each
 // stride-sized block of pixels into the channels (space to depth) fills that step with real work:
-// a 7x7 filter of stride 2 on 3 channels becomes a 4x4 filter of stride 1 on 16.
+// a 7x7 filter of stride 2 on 3 channels becomes a 4x4 filter of stride 1 on 16. Without a stride,
+// each row of the window moves there instead.
 #include <algorithm>
 
 #include "passes/passes.h"
@@ -10,6 +11,7 @@ namespace tenon {
 namespace {
 
 constexpr int64_t max_shallow_channels = 8;
+constexpr int64_t step_channels = 16;
 
 /// Reads block `position` of `source`, shifted by `before`, into the channel axis.
 IndexMap blocks_as_channels(const Shape& source, int channel_axis, const std::vector<int>& axes,
@@ -39,7 +41,7 @@ IndexMap blocks_as_channels(const Shape& source, int channel_axis, const std::ve
   return map;
 }
 
-std::optional<Value> deepen(Builder& builder, const Node& node) {
+std::optional<Value> deepen_strided(Builder& builder, const Node& node) {
   const auto* const conv = node.as<Conv>();
   if (conv == nullptr || conv->groups != 1 || element_count(node.shape()) == 0) {
     return std::nullopt;
@@ -71,8 +73,56 @@ std::optional<Value> deepen(Builder& builder, const Node& node) {
   return builder.add(dense, {deep_image, deep_filter});
 }
 
+/// Reads the `size` pixels from each position of `axis` on into the channels, in whole steps.
+IndexMap row_as_channels(const Shape& source, int channel_axis, int axis, const Expr& positions,
+                         const Expr& size, const Expr& before) {
+  const Expr& channels = source[channel_axis];
+  Shape shape = source;
+  shape[channel_axis] = ceil_div(size * channels, Expr(step_channels)) * step_channels;
+  shape[axis] = positions;
+  IndexMap map = IndexMap::identity(shape);
+  const Expr deep = map.source[channel_axis];
+  map.source[channel_axis] = deep % channels;
+  map.source[axis] += deep / channels - before;
+  map.require(size * channels - 1 - deep);
+  map.require_within(source);
+  return map;
+}
+
+std::optional<Value> deepen_unstrided(Builder& builder, const Node& node) {
+  const auto* const conv = node.as<Conv>();
+  if (conv == nullptr || conv->groups != 1 || element_count(node.shape()) == 0 ||
+      product(conv->window.strides) != 1 || conv->window.dilations.back() != 1) {
+    return std::nullopt;
+  }
+  const Value image = node.operands[0];
+  const Value filter = node.operands[1];
+  const int channel_axis = conv->image_axes.axis_of('C');
+  const int row_axis = conv->image_axes.axis_of('W');
+  const int filter_row_axis = conv->filter_axes.axis_of('W');
+  const int64_t channels = image.shape()[channel_axis].constant();
+  const Expr& size = filter.shape()[filter_row_axis];
+  if (channels == 0 || channels >= max_shallow_channels || size == 1) {
+    return std::nullopt;
+  }
+  const Value deep_image = builder.view(
+      image, row_as_channels(image.shape(), channel_axis, row_axis, node.shape()[row_axis], size,
+                             conv->window.before.back()));
+  const Value deep_filter = builder.view(
+      filter,
+      row_as_channels(filter.shape(), conv->filter_axes.axis_of('I'), filter_row_axis, 1, size, 0));
+  Conv narrow = *conv;
+  narrow.window.before.back() = 0;
+  narrow.window.after.back() = 0;
+  return builder.add(narrow, {deep_image, deep_filter});
+}
+
 }  // namespace
 
-void deepen_stems(Graph& graph) { rewrite(graph, {deepen}); }
+void deepen_stems(Graph& graph) {
+  // One after the other, or a convolution that has just lost its stride would be deepened again.
+  rewrite(graph, {deepen_unstrided});
+  rewrite(graph, {deepen_strided});
+}
 
 }  // namespace tenon

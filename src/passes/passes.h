@@ -52,7 +52,7 @@ void flatten_conditionals(Graph& graph);
 void resolve_updates(Graph& graph);
 /// Joins a convolution's narrow groups into ones that are wide enough for tensor cores.
 void widen_groups(Graph& graph);
-/// Gives a strided convolution on a few channels the depth that tensor cores need.
+/// Gives a convolution on a few channels the depth that tensor cores need.
 void deepen_stems(Graph& graph);
 
 }  // namespace tenon

@@ -55,12 +55,22 @@ std::optional<Value> simplify_concat(Builder& builder, const Node& node) {
                                              : std::nullopt;
 }
 
+/// Exporters write an adaptive pool that changes nothing as a window of one element.
+std::optional<Value> drop_unit_pool(Builder& /*builder*/, const Node& node) {
+  const auto* const pool = node.as<Pool>();
+  if (pool == nullptr || product(pool->sizes) != 1 ||
+      pool->window != Window::dense(count_of(pool->sizes))) {
+    return std::nullopt;
+  }
+  return node.operands[0];
+}
+
 }  // namespace
 
 void simplify(Graph& graph) {
   // Folding looks through a single view, and the other rules can bring two together.
-  rewrite(graph,
-          {fold_shapes, fold_constants, simplify_arithmetic, simplify_concat, merge_view_pair});
+  rewrite(graph, {fold_shapes, fold_constants, simplify_arithmetic, simplify_concat, drop_unit_pool,
+                  merge_view_pair});
 }
 
 }  // namespace tenon

@@ -22,6 +22,10 @@ TEST_F(Contractions, StemOnChannelsFirstImage) {
   expect_right({relu(conv(image, {7, 7}, 16, 2))});
 }
 
+TEST_F(Contractions, StemWithoutAStride) {
+  expect_right({relu(conv(input({2, 9, 11, 3}), {3, 3}, 16))});
+}
+
 TEST_F(Contractions, GroupedAndDilated) {
   expect_right({conv(input({2, 7, 7, 32}), {3, 3}, 24, 1, 2, 2)});
 }

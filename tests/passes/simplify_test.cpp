@@ -26,6 +26,15 @@ TEST(Simplify, EvaluatesConstants) {
   expect_rewrite(simplify, before, "%sum = constant {value=f32[1] [7]} return %sum");
 }
 
+TEST(Simplify, DropsAPoolOfSingleElements) {
+  constexpr std::string_view before = R"(
+    %x = input {type=f32[1, 4, 2]}
+    %y = pool %x {combine=add, image_axes=NWC, sizes=[1],
+                  window={strides=[1], dilations=[1], before=[0], after=[0]}}
+    return %y)";
+  expect_rewrite(simplify, before, "%x = input {type=f32[1, 4, 2]} return %x");
+}
+
 TEST(Simplify, LeavesABroadcastConstantSmall) {
   expect_no_rewrite(simplify, R"(
     %a = constant {value=f32[2] [1, 2]}
