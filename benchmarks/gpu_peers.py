@@ -56,6 +56,17 @@ class Bert(torch.nn.Module):
         return self.encoder(input_ids=tokens, attention_mask=mask).last_hidden_state
 
 
+class Segmenter(torch.nn.Module):
+    """A segmentation network that gives its one tensor, rather than a dictionary."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.network(image)["out"]
+
+
 def make_input(name: str, batch: int) -> torch.Tensor:
     if name == "bert_base":
         tokens = torch.randint(1, 30000, (batch, 128))
@@ -86,8 +97,12 @@ def make_model(name: str) -> torch.nn.Module:
         return randomize_neutral_parameters(Bert())
     import torchvision
 
-    options = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}
-    model = randomize_neutral_parameters(torchvision.models.get_model(name, **options))
+    if name in torchvision.models.list_models(torchvision.models.segmentation):
+        model = Segmenter(torchvision.models.get_model(name, weights_backbone=None))
+    else:
+        options = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}
+        model = torchvision.models.get_model(name, **options)
+    model = randomize_neutral_parameters(model)
     norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
     for norm in norms:
         norm.momentum = 1.0

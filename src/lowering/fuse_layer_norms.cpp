@@ -39,32 +39,39 @@ std::optional<Affine> as_affine(const Schedule& schedule, const Program& result)
   return chain.is_at_end() ? std::optional(std::move(affine)) : std::nullopt;
 }
 
-/// Scales and centres the weights in place, and returns what the shift adds to each column.
-Tensor fold_into(Tensor& weights, const Affine& affine) {
+struct DenseLayer {
+  Tensor weights;
+  Tensor bias;
+};
+
+/// The weights scaled and centred, and what the shift adds to each column.
+DenseLayer fold(const Tensor& original, const Affine& affine) {
   constexpr int64_t strip = 128;
-  const int64_t columns = weights.shape().back();
+  const int64_t columns = original.shape().back();
   const int rows = count_of(affine.scale);
+  const std::span<const float> weights = original.values<float>();
+  Tensor folded(DataType::f32, original.shape());
   std::vector<double> bias(columns);
   parallel_for(ceil_div(columns, strip), [&](int64_t task) {
     const int64_t first = task * strip;
-    const int64_t width = std::min(strip, columns - first);
-    float* const corner = weights.values<float>().data() + first;
+    const int64_t end = std::min(first + strip, columns);
     std::array<double, strip> means{};
     for (int row = 0; row < rows; ++row) {
       const double share = affine.scale[row] / rows;
-      for (int64_t column = 0; column < width; ++column) {
-        means[column] += share * corner[row * columns + column];
-        bias[first + column] += affine.shift[row] * corner[row * columns + column];
+      for (int64_t column = first; column < end; ++column) {
+        means[column - first] += share * weights[row * columns + column];
+        bias[column] += affine.shift[row] * weights[row * columns + column];
       }
     }
+    const std::span<float> target = folded.values<float>();
     for (int row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < width; ++column) {
-        float& weight = corner[row * columns + column];
-        weight = static_cast<float>(affine.scale[row] * weight - means[column]);
+      for (int64_t column = first; column < end; ++column) {
+        const double scaled = affine.scale[row] * weights[row * columns + column];
+        target[row * columns + column] = static_cast<float>(scaled - means[column - first]);
       }
     }
   });
-  return Tensor::from({columns}, bias).cast(DataType::f32);
+  return {folded, Tensor::from({columns}, bias).cast(DataType::f32)};
 }
 
 Instruction load_new_constant(Schedule& schedule, const Tensor& value, const Expr& offset) {
@@ -106,8 +113,7 @@ void try_ending_at(Kernel& last, Schedule& schedule, const Handovers& handovers)
     return;
   }
   Program& filter = last.operands[1];
-  Tensor weights = floats_of(schedule, filter);
-  const Tensor bias = fold_into(weights, *affine);
+  const auto [weights, bias] = fold(floats_of(schedule, filter), *affine);
   if (!std::ranges::all_of(weights.values<float>(),
                            [](float weight) { return std::abs(weight) < max_weight; })) {
     return;

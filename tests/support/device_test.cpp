@@ -7,6 +7,7 @@
 
 #include "engine/choices.h"
 #include "engine/core.h"
+#include "ir/text.h"
 #include "passes/passes.h"
 #include "reference/evaluate.h"
 
@@ -111,6 +112,7 @@ void DeviceTest::check(Precision precision, double tolerance) {
   const std::vector<Tensor> expected = evaluate(graph_, inputs_);
   const std::unique_ptr<Backend> backend = open_backend({.device = test_device(), .threads = 3},
                                                         "cuda " + setting("TENON_TEST_TARGET", ""));
+  const std::string before = print_graph(graph_);
   Graph graph = with_bindings(graph_, {});
   optimize(graph, {});
   const auto schedule =
@@ -130,6 +132,8 @@ void DeviceTest::check(Precision precision, double tolerance) {
     }
     rounds = std::max(rounds, wanted.back().size());
   }
+  // An engine saves its graph after planning, and copies of a tensor share their elements.
+  EXPECT_TRUE(print_graph(graph_) == before) << "planning has changed the graph's constants";
   const std::unique_ptr<Workbench> workbench = backend->make_workbench(schedule);
   workbench->prepare(candidates);
   for (int number = 0; number < count_of(inputs_); ++number) {
