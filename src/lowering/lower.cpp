@@ -9,6 +9,7 @@
 #include "lowering/handover.h"
 #include "lowering/program_writer.h"
 #include "lowering/stages.h"
+#include "lowering/statistics.h"
 
 namespace tenon {
 namespace {
@@ -112,6 +113,7 @@ class Lowering {
       fuse_layer_norms(schedule_);
       remove_unread_stores(schedule_);
     }
+    keep_statistics_wide(schedule_);
     assign_stages(schedule_, target_.runs_side_by_side);
     return std::move(schedule_);
   }
@@ -228,7 +230,8 @@ Schedule lower(const Graph& graph, const LoweringTarget& target, const Logger& l
     lowering.log_decisions(straight, logger);
     return lowering.run();
   };
-  Schedule schedule = has_steps(graph) ? lower_control(graph, target, lower_straight) : lower_straight(graph);
+  Schedule schedule =
+      has_steps(graph) ? lower_control(graph, target, lower_straight) : lower_straight(graph);
   log(logger, Severity::info, "write-kernels: {} kernels", schedule.kernels.size());
   return schedule;
 }

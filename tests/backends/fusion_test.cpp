@@ -70,6 +70,13 @@ TEST_F(Fusions, UpsamplingIntoAConcatenation) {
   EXPECT_FALSE(has_kernel("pointwise"));
 }
 
+TEST_F(Fusions, LengthsOfZeroAndHugeRowsStayInRange) {
+  const Value sizes = input(Tensor::from<float>({3, 1}, {0, 1, 3000}));
+  const Formula x = formula(matmul(builder(), sizes, weights({1, 32})));
+  const Formula length = formula(reduce(builder(), F::add, x * x, {1}, true)).call(F::sqrt);
+  expect_right({x / length.call(F::max, 1e-12)});
+}
+
 // These are large enough for the libraries where plans are made for few multiprocessors.
 
 TEST_F(Fusions, LargeDenseLayers) {
