@@ -16,24 +16,29 @@ struct Box {
   float left;
   float bottom;
   float right;
+  float area;
 
   /// From any two opposite corners.
   static Box between(float y1, float x1, float y2, float x2) {
-    return {lesser(y1, y2), lesser(x1, x2), greater(y1, y2), greater(x1, x2)};
-  }
-
-  float area() const { return (bottom - top) * (right - left); }
-
-  float area_shared_with(const Box& other) const {
-    const float height = lesser(bottom, other.bottom) - greater(top, other.top);
-    const float width = lesser(right, other.right) - greater(left, other.left);
-    return greater(height, 0) * greater(width, 0);
+    return {lesser(y1, y2), lesser(x1, x2), greater(y1, y2), greater(x1, x2),
+            area_of(abs(y2 - y1), abs(x2 - x1))};
   }
 
   /// Intersection over union. A box without area overlaps nothing.
   float overlap(const Box& other) const {
-    const float shared = area_shared_with(other);
-    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
+    const float height = lesser(bottom, other.bottom) - greater(top, other.top);
+    const float width = lesser(right, other.right) - greater(left, other.left);
+    const float shared = area_of(greater(height, 0), greater(width, 0));
+    return shared > 0 ? shared / (area + other.area - shared) : 0;
+  }
+
+  /// Never fused into a sum, whose last bit can decide whether an overlap passes its threshold.
+  static float area_of(float height, float width) {
+#ifdef __CUDACC_RTC__
+    return __fmul_rn(height, width);
+#else
+    return height * width;
+#endif
   }
 
   static float lesser(float a, float b) { return b < a ? b : a; }

@@ -112,19 +112,21 @@ Value true_positions(Builder& builder, Value mask) {
   return prefix_of(builder, order, 0, builder.extent(count_true(builder, mask), mask.shape()[0]));
 }
 
-std::optional<Value> mask_behind(Value positions, Value count) {
-  const Value order = vector_behind(positions);
+std::optional<Value> counted_mask(Value count) {
   const Value total = vector_behind(count);
-  const auto* const sort = order.produced_by<Sort>();
   const auto* const sum = total.produced_by<Reduce>();
-  if (sort == nullptr || !sort->descending || order.rank() != 1 || sum == nullptr || sum->combine != F::add ||
-      total.shape() != Shape{1}) {
+  if (sum == nullptr || sum->combine != F::add || total.shape() != Shape{1} || total.element() != DataType::i32) {
     return std::nullopt;
   }
-  const Value mask = order.operand(0);
-  const Value counted = total.operand(0);
-  const bool counts_mask = counted.produced_by<Cast>() != nullptr && counted.element() == DataType::i32 && counted.operand(0) == mask;
-  return mask.element() == DataType::boolean && counts_mask ? std::optional(mask) : std::nullopt;
+  const Value terms = total.operand(0);
+  const bool counts = terms.produced_by<Cast>() != nullptr && terms.operand(0).element() == DataType::boolean;
+  return counts ? std::optional(terms.operand(0)) : std::nullopt;
+}
+
+bool lists_true_positions(Value positions, Value mask) {
+  const Value order = vector_behind(positions);
+  const auto* const sort = order.produced_by<Sort>();
+  return sort != nullptr && sort->descending && order.operand(0) == mask;
 }
 
 Value nonzero_coordinates(Builder& builder, Value input) {

@@ -38,9 +38,10 @@ Value scatter_elements(Builder& builder, ScalarFunction combine, Value data, Val
 Value count_true(Builder& builder, Value mask);
 /// The positions at which a vector of truth values is true.
 Value true_positions(Builder& builder, Value mask);
-/// The mask that `positions` are the true_positions of, if they visibly are. `count` is the operand
-/// of the Extent that gives their number.
-std::optional<Value> mask_behind(Value positions, Value count);
+/// The mask that `count` is the count_true of, if it visibly is.
+std::optional<Value> counted_mask(Value count);
+/// Whether `positions` visibly are the first positions at which `mask` is true.
+bool lists_true_positions(Value positions, Value mask);
 
 /// The coordinates of each element that is not zero, a row for each.
 Value nonzero_coordinates(Builder& builder, Value input);

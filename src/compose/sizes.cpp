@@ -4,6 +4,7 @@
 
 #include "compose/math.h"
 #include "compose/views.h"
+#include "reference/evaluate.h"
 #include "reference/fold.h"
 
 namespace tenon {
@@ -94,6 +95,47 @@ Expr as_size_or(Builder& builder, const Element& element, Value rest) {
   return as_size(builder, {where(given.call(F::equal, -1.0), rest, given), 0});
 }
 
+/// Sizes of which one may be -1. If that is not known to be there, `rest` computes what it would
+/// stand for, from all the elements as a vector.
+Shape sizes_with_one_open(Builder& builder, Value integers,
+                          const std::function<Value(Formula)>& rest) {
+  const std::vector<Element> elements = elements_of(integers);
+  const auto is_open = [](const Element& element) { return element.known() == Expr(-1); };
+  const auto is_known = [](const Element& element) { return element.known().has_value(); };
+  if (std::ranges::any_of(elements, is_open) || std::ranges::all_of(elements, is_known)) {
+    return sizes_of(builder, integers);
+  }
+  const Value open = rest(
+      {builder, cast(builder, reshape(builder, integers, {count_of(elements)}), DataType::i64)});
+  Shape sizes;
+  for (const Element& element : elements) {
+    sizes.push_back(is_known(element) ? *element.known() : as_size_or(builder, element, open));
+  }
+  return sizes;
+}
+
+/// A value that follows from `known` by a few steps on small tensors.
+std::optional<Tensor> sampled(Value value, std::map<const Node*, Tensor>& known, int depth) {
+  constexpr int max_depth = 64;
+  const Node& node = *value.node;
+  if (known.contains(&node)) {
+    return known.at(&node).cast(value.element());
+  }
+  if (depth > max_depth || node.as<Input>() != nullptr || node.results.size() > 1 ||
+      !is_bound(node.op) || element_count(node.shape()).bounds().high > max_listed_sizes) {
+    return std::nullopt;
+  }
+  std::vector<Tensor> operands;
+  for (const Value operand : node.operands) {
+    const std::optional<Tensor> tensor = sampled(operand, known, depth + 1);
+    if (!tensor || to_shape(tensor->shape()) != operand.shape()) {
+      return std::nullopt;
+    }
+    operands.push_back(*tensor);
+  }
+  return known[&node] = evaluate(node, operands).front();
+}
+
 }  // namespace
 
 Shape dimensions_of(Builder& builder, Value integers) {
@@ -129,24 +171,41 @@ Expr size_within(Builder& builder, Value integers, int64_t element, const Expr& 
   return min(size, rest);
 }
 
+Shape part_sizes(Builder& builder, Value integers, const Expr& extent) {
+  Shape sizes = sizes_with_one_open(builder, integers, [&](Formula all) {
+    return Formula(builder, dimension_value(builder, extent - 1)) -
+           reduce(builder, F::add, all, {0}, false);
+  });
+  if (const auto open = std::ranges::find(sizes, Expr(-1)); open != sizes.end()) {
+    *open = extent - std::accumulate(sizes.begin(), sizes.end(), Expr(1));
+  }
+  return sizes;
+}
+
+std::optional<Extents> pinned_integers(Builder& builder, Value integers) {
+  std::map<const Node*, Tensor> known = builder.samples();
+  const std::optional<Tensor> sample = sampled(integers, known, 0);
+  if (!sample || to_shape(sample->shape()) != integers.shape()) {
+    return std::nullopt;
+  }
+  const auto values = sample->to_vector<int64_t>();
+  const Shape fed = dimensions_of(builder, integers);
+  for (std::size_t number = 0; number < values.size(); ++number) {
+    builder.require_equal(fed[number], values[number], [&] {
+      return error("the inputs decide its axes, and the engine was built for {}", values)
+          .hint("build it again with these inputs");
+    });
+  }
+  return values;
+}
+
 Value reshape_as_told(Builder& builder, Value input, Value shape) {
-  const std::vector<Element> elements = elements_of(shape);
-  const auto is_open = [](const Element& element) { return element.known() == Expr(-1); };
-  const auto is_known = [](const Element& element) { return element.known().has_value(); };
-  if (std::ranges::any_of(elements, is_open) || std::ranges::all_of(elements, is_known)) {
-    return reshape(builder, input, sizes_of(builder, shape));
-  }
-  // A -1 among the factors changes only the product's sign.
-  const Value factors = cast(builder, reshape(builder, shape, {count_of(elements)}), DataType::i64);
-  const Formula others =
-      Formula(builder, reduce(builder, F::mul, factors, {0}, false)).call(F::abs);
-  const Formula rest =
-      Formula(builder, dimension_value(builder, element_count(input.shape()))) / others;
-  Shape sizes;
-  for (const Element& element : elements) {
-    sizes.push_back(is_known(element) ? *element.known() : as_size_or(builder, element, rest));
-  }
-  return reshape(builder, input, sizes);
+  const auto rest = [&](Formula all) {
+    // The -1 among the factors changes only the product's sign.
+    const Formula others = Formula(builder, reduce(builder, F::mul, all, {0}, false)).call(F::abs);
+    return Formula(builder, dimension_value(builder, element_count(input.shape()))) / others;
+  };
+  return reshape(builder, input, sizes_with_one_open(builder, shape, rest));
 }
 
 Value transpose_as_told(Builder& builder, Value input, Value permutation) {

@@ -14,6 +14,11 @@ Shape sizes_of(Builder& builder, Value integers);
 /// One element, in which -1 stands for `rest`, and which must not be more than that.
 Expr size_within(Builder& builder, Value integers, int64_t element, const Expr& rest);
 
+/// The lengths of the parts of an axis, of which one may be -1 for what is left of `extent`.
+Shape part_sizes(Builder& builder, Value integers, const Expr& extent);
+/// The elements that the builder's samples give, if they suffice. Every run must then give the same.
+std::optional<Extents> pinned_integers(Builder& builder, Value integers);
+
 /// A reshape to the extents that `shape` holds, of which one may be -1.
 Value reshape_as_told(Builder& builder, Value input, Value shape);
 

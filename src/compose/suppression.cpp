@@ -19,13 +19,16 @@ Expr limit_for(const Expr& taken, const Expr& boxes) {
 
 }  // namespace
 
-Survivors suppress(Builder& builder, Value scores, Value boxes, const Expr& most, const SuppressionSettings& settings) {
-  const auto failure = [&] { return error("the boxes {} do not fit the scores {}", boxes, scores); };
+Survivors suppress(Builder& builder, Value scores, Value boxes, const Expr& most,
+                   const SuppressionSettings& settings) {
+  const auto failure = [&] {
+    return error("the boxes {} do not fit the scores {}", boxes, scores);
+  };
   if (scores.rank() != 2 || boxes.rank() != 3 || !is_real(scores.element())) {
     throw failure();
   }
   const Shape expected{scores.shape()[0], scores.shape()[1], 4};
-  for (int axis = 0; axis < 3; ++axis) {
+  for (const int axis : {1, 2}) {
     builder.require_equal(boxes.shape()[axis], expected[axis], failure);
   }
   builder.require_equal(min(most, 0), 0, [&] { return error("cannot choose {} boxes", most); });
@@ -33,8 +36,9 @@ Survivors suppress(Builder& builder, Value scores, Value boxes, const Expr& most
   for (const Value setting : {settings.max_overlap, settings.min_score, settings.sigma}) {
     rule.push_back(reshape(builder, cast(builder, setting, DataType::f32), {1}));
   }
-  const std::vector<Value> operands{cast(builder, scores, DataType::f32), cast(builder, boxes, DataType::f32),
-                                    broadcast_to(builder, concatenate(builder, rule, 0), {expected[0], 3})};
+  const std::vector<Value> operands{
+      cast(builder, scores, DataType::f32), cast(builder, boxes, DataType::f32),
+      broadcast_to(builder, concatenate(builder, rule, 0), {expected[0], 3})};
   // Models often take the number of boxes into account themselves.
   const Expr taken = most == min(most.bounds().high, expected[1]) ? most : min(most, expected[1]);
   const Expr limit = limit_for(taken, expected[1]);

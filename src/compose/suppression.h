@@ -20,9 +20,10 @@ struct Survivors {
   Value scores;
 };
 
-/// Chooses at most `most` boxes for each row of `scores` [P, N] from `boxes` [P, N, 4]. The result's
-/// rows may be longer than that.
-Survivors suppress(Builder& builder, Value scores, Value boxes, const Expr& most, const SuppressionSettings& settings);
+/// Chooses at most `most` boxes for each row of `scores` [P, N] from `boxes` [S, N, 4], as Suppress
+/// does. The result's rows may be longer than that.
+Survivors suppress(Builder& builder, Value scores, Value boxes, const Expr& most,
+                   const SuppressionSettings& settings);
 
 /// Where `positions` of Survivors holds a box.
 Value is_survivor(Builder& builder, Value positions);

@@ -4,6 +4,7 @@
 #include "engine/core.h"
 #include "engine/inputs.h"
 #include "engine/sizes.h"
+#include "ir/nested.h"
 
 namespace tenon {
 namespace {
@@ -89,7 +90,8 @@ struct Context::State {
   /// Buffers to time runs with. Real inputs first get a plan that they fit in.
   Buffers prepare_to_time(const NamedTensors& given) {
     return located(core->origin(), [&] {
-      if (given.size() == core->inputs().size() && has_op<Extent>(core->portable().graph)) {
+      if (given.size() == core->inputs().size() &&
+          !symbols_defined_in(core->portable().graph).empty()) {
         run(given);
       }
       return prepare(given, true);

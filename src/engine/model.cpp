@@ -13,7 +13,7 @@ namespace {
 ImportRequest request_for(const BuildOptions& options) {
   ImportRequest request{.outputs = options.outputs};
   for (const auto& [name, sample] : options.samples) {
-    request.inputs[without_default_port(name)] = {sample.type(), sample.shape()};
+    request.inputs[without_default_port(name)] = {sample.type(), sample.shape(), sample};
   }
   for (const InputShape& given : options.shapes) {
     InputHint& hint =

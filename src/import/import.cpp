@@ -311,7 +311,11 @@ class ModelImporter {
     const std::string label =
         is_placeholder(node) && !model_.input_keys.contains(name) ? node.name : name;
     log(logger_, Severity::debug, "{}: {}", location_of(node), type);
-    return inputs_[tensor] = builder_.add(Input{label, type});
+    inputs_[tensor] = builder_.add(Input{label, type});
+    if (hinted && hint->second.sample) {
+      builder_.set_sample(inputs_[tensor], *hint->second.sample);
+    }
+    return inputs_[tensor];
   }
 
   const ModelGraph& model_;

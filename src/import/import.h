@@ -16,6 +16,8 @@ struct InputHint {
   DataType element = DataType::f32;
   /// Negative where an extent is to stay unknown.
   Extents shape;
+  /// Used only where an axis or a rank depends on the input's elements.
+  std::optional<Tensor> sample;
 };
 
 struct ImportRequest {

@@ -41,10 +41,14 @@ Expr NodeReader::size(int number) const {
 Extents NodeReader::integers(int number) const {
   const std::optional<Shape> known =
       element_count(input(number).shape()) == 0 ? Shape{} : symbolic_value(input(number));
-  if (!known || !is_static(*known)) {
-    throw not_known_at_import(number);
+  if (known && is_static(*known)) {
+    return to_extents(*known);
   }
-  return to_extents(*known);
+  const std::optional<Extents> pinned = pinned_integers(builder_, input(number));
+  if (!pinned) {
+    throw not_known_at_import(number).hint("if the model's inputs decide it, give them with --input");
+  }
+  return *pinned;
 }
 
 int64_t NodeReader::integer(int number) const {

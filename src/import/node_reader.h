@@ -35,7 +35,7 @@ class NodeReader {
   /// The same for elements that must not be negative, whose expressions are simpler.
   Shape sizes(int number) const;
   Expr size(int number) const;
-  /// An input whose elements must be known at import as numbers.
+  /// An input whose elements must be known at import as numbers, if need be from the samples.
   Extents integers(int number) const;
   int64_t integer(int number) const;
   /// Lists that ONNX has moved from an attribute to an input between opsets.

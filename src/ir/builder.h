@@ -36,6 +36,10 @@ class Builder {
   /// symbol, so that shapes which share a size are seen to.
   Expr element_extent(Value integers, int64_t element, bool negated);
 
+  /// What the user has shown an input to hold, for where an axis or a rank depends on it.
+  void set_sample(Value input, Tensor sample) { samples_[input.node] = std::move(sample); }
+  const std::map<const Node*, Tensor>& samples() const { return samples_; }
+
   /// Demands that two dimensions be equal: now if that can be decided, else when shapes are bound.
   void require_equal(const Expr& left, const Expr& right, const std::function<Error()>& failure);
   void add_requirement(Requirement requirement) { graph_.add_requirement(std::move(requirement)); }
@@ -44,6 +48,7 @@ class Builder {
   Graph& graph_;
   Rule fold_;
   Sources sources_;
+  std::map<const Node*, Tensor> samples_;
   int extent_count_ = 0;
   std::map<std::tuple<const Node*, int, int64_t, bool>, Expr> element_extents_;
 };

@@ -372,12 +372,14 @@ TensorType Scatter::infer(const Types& operands) const {
 TensorType Suppress::infer(const Types& operands) const {
   require_count(operands, 3);
   const Shape& scores = operands[0].shape;
-  if (scores.size() != 2) {
-    throw error("expected a row of scores for each problem, found {}", operands[0]);
+  const Shape& boxes = operands[1].shape;
+  if (scores.size() != 2 || boxes.empty() ||
+      provably_different(scores[0] / boxes[0] * boxes[0], scores[0])) {
+    throw error("the boxes {} do not fit the scores {}", operands[1], operands[0]);
   }
   require_narrow_positions(scores[1]);
   require_matching({{DataType::f32, scores},
-                    {DataType::f32, {scores[0], scores[1], 4}},
+                    {DataType::f32, {boxes[0], scores[1], 4}},
                     {DataType::f32, {scores[0], 3}}},
                    operands);
   return {gives_scores ? DataType::f32 : DataType::i32, {scores[0], limit}};

@@ -267,8 +267,9 @@ struct Scatter {
 };
 
 /// Greedy non-maximum suppression of P independent problems. Operands: scores [P, N], boxes
-/// [P, N, 4] as two opposite corners, and the fields of scalar::SuppressionRule [P, 3]. The result
-/// [P, limit] holds the positions of the chosen boxes, best first, and then -1.
+/// [S, N, 4] as two opposite corners, and the fields of scalar::SuppressionRule [P, 3]. Each P / S
+/// neighbouring problems share their boxes. The result [P, limit] holds the positions of the chosen
+/// boxes, best first, and then -1.
 struct Suppress {
   static constexpr std::string_view name = "suppress";
   Expr limit;
@@ -329,8 +330,9 @@ struct Update {
   static TensorType infer(const Types& operands);
 };
 
-using Op = std::variant<Input, Constant, Dims, Iota, View, Elementwise, Cast, Concat, Gather, Conv,
-                        MatMul, Pool, Reduce, Normalize, Scan, Sort, Scatter, Suppress, Extent, If, Loop, Update>;
+using Op =
+    std::variant<Input, Constant, Dims, Iota, View, Elementwise, Cast, Concat, Gather, Conv, MatMul,
+                 Pool, Reduce, Normalize, Scan, Sort, Scatter, Suppress, Extent, If, Loop, Update>;
 
 std::string_view name_of(const Op& op);
 

@@ -133,8 +133,8 @@ struct Scattering {
   ScalarFunction combine;
 };
 
-/// A problem for each row. Operands: scores over (1, row, box), boxes over (row, box, 4), and rules
-/// over (row, 3).
+/// A problem for each row. Operands: scores over (1, row, box), boxes over (set, box, 4), and rules
+/// over (row, 3). Neighbouring rows share a set.
 struct Suppression {
   bool gives_scores;
 };

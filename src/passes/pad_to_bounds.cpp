@@ -34,11 +34,15 @@ struct PaddedNode {
     return masked(operand, operands[operand].shape(), axes, fill);
   }
 
-  Value operator()(const Input& op) const { return builder.add(Input{op.label, {op.type.element, shape}}); }
+  Value operator()(const Input& op) const {
+    return builder.add(Input{op.label, {op.type.element, shape}});
+  }
 
   Value operator()(const Constant& op) const { return builder.add(op); }
 
-  Value operator()(const Extent& op) const { return padding.define(op, node.operands[0], operands[0]); }
+  Value operator()(const Extent& op) const {
+    return padding.define(op, node.operands[0], operands[0]);
+  }
 
   Value operator()(const Dims& op) const {
     std::vector<Value> elements;
@@ -46,12 +50,17 @@ struct PaddedNode {
     for (const Expr& value : op.values) {
       elements.push_back(unsqueeze(builder, padding.scalar(value), {0}));
     }
-    return cast(builder, reshape(builder, concatenate(builder, elements, 0), shape), op.type.element);
+    return cast(builder, reshape(builder, concatenate(builder, elements, 0), shape),
+                op.type.element);
   }
 
-  Value operator()(const Iota& op) const { return broadcast_to(builder, padding.over(shape, op.map.source.front()), shape); }
+  Value operator()(const Iota& op) const {
+    return broadcast_to(builder, padding.over(shape, op.map.source.front()), shape);
+  }
 
-  Value operator()(const View& op) const { return padding.viewed(operands[0], op.map, shape, op.fill); }
+  Value operator()(const View& op) const {
+    return padding.viewed(operands[0], op.map, shape, op.fill);
+  }
 
   Value operator()(const Cast& op) const { return builder.add(op, operands); }
 
@@ -76,7 +85,8 @@ struct PaddedNode {
       parts.push_back(padding.fitted(operands[part], own));
     }
     const Value joined = builder.add(op, parts);
-    if (std::all_of(lengths.begin(), lengths.end() - 1, [&](const Expr& length) { return padding.is_full(length); })) {
+    if (std::all_of(lengths.begin(), lengths.end() - 1,
+                    [&](const Expr& length) { return padding.is_full(length); })) {
       return joined;
     }
     return builder.add(Gather{op.axis}, {joined, real_positions(lengths, rooms, shape[op.axis])});
@@ -86,7 +96,8 @@ struct PaddedNode {
   Value real_positions(const Shape& lengths, const Extents& rooms, const Expr& count) const {
     if (lengths.size() == 2) {
       const Formula positions(builder, positions_along(builder, {count}, 0));
-      return where(positions < padding.scalar(lengths[0]), positions, positions + padding.scalar(rooms[0] - lengths[0]));
+      return where(positions < padding.scalar(lengths[0]), positions,
+                   positions + padding.scalar(rooms[0] - lengths[0]));
     }
     Extents owners;
     Extents places;
@@ -98,7 +109,9 @@ struct PaddedNode {
         places.push_back(place);
       }
     }
-    const auto table = [&](const Extents& values) { return builder.constant(Tensor::from({std::ssize(values)}, values)); };
+    const auto table = [&](const Extents& values) {
+      return builder.constant(Tensor::from({std::ssize(values)}, values));
+    };
     const Value ends = builder.add(Gather{0}, {concatenate(builder, listed, 0), table(owners)});
     return sorted_order(builder, Formula(builder, table(places)) < ends, 0, true);
   }
@@ -110,24 +123,28 @@ struct PaddedNode {
     }
     // A position in the padding is out of range too.
     const Formula positions(builder, cast(builder, operands[1], DataType::i64));
-    return builder.add(op, {operands[0], where(positions < padding.scalar(extent), positions, positions.number(-1))});
+    return builder.add(op, {operands[0], where(positions < padding.scalar(extent), positions,
+                                               positions.number(-1))});
   }
 
   /// An image with `fill` wherever a window reaches beyond it. `window` becomes static.
-  Value windowed(Value image, const AxisRoles& roles, const Shape& sizes, Window& window, double fill) const {
+  Value windowed(Value image, const AxisRoles& roles, const Shape& sizes, Window& window,
+                 double fill) const {
     const std::vector<int> axes = roles.spatial_axes();
     IndexMap map = IndexMap::identity(image.shape());
     for (int number = 0; number < count_of(axes); ++number) {
       const int axis = axes[number];
       const Expr& extent = extents(0)[axis];
       const Expr span = window.span(number, sizes[number]);
-      const Expr reach = (node.shape()[axis] - 1) * window.strides[number] + span - window.before[number];
+      const Expr reach =
+          (node.shape()[axis] - 1) * window.strides[number] + span - window.before[number];
       const Expr padded_reach = max(max(shape[axis] - 1, 0) * window.strides[number] + span, 1);
       if (const Interval before = padding.range(window.before[number]); before.is_point()) {
         window.before[number] = static_cast<int64_t>(before.low);
       } else {
         map.shape[axis] = padded_reach;
-        map.source[axis] = Expr::index(axis, padded_reach) - std::exchange(window.before[number], 0);
+        map.source[axis] =
+            Expr::index(axis, padded_reach) - std::exchange(window.before[number], 0);
         map.require(map.source[axis]);
       }
       if (padding.range(reach - extent).high > 0) {
@@ -136,7 +153,8 @@ struct PaddedNode {
       // Where it can, the window stays as the author wrote it.
       const Expr needed = padded_reach - map.shape[axis] - window.before[number];
       const Expr after = padding.settled(window.after[number]);
-      window.after[number] = after.is_constant() && (after - needed) / window.strides[number] == 0 ? after : needed;
+      window.after[number] =
+          after.is_constant() && (after - needed) / window.strides[number] == 0 ? after : needed;
     }
     return padding.viewed(image, map, map.shape, fill);
   }
@@ -150,18 +168,22 @@ struct PaddedNode {
     if (op.groups > 1) {
       fixed_axes = first_integers(count_of(filter));
     }
-    if (!std::ranges::all_of(fixed_axes, [&](int axis) { return padding.is_full(extents(1)[axis]); })) {
-      throw error("the size of a filter's window or of its groups cannot depend on data, as in {}", node.operands[1]);
+    if (!std::ranges::all_of(fixed_axes,
+                             [&](int axis) { return padding.is_full(extents(1)[axis]); })) {
+      throw error("the size of a filter's window or of its groups cannot depend on data, as in {}",
+                  node.operands[1]);
     }
     Shape image_shape = operands[0].shape();
     image_shape[channel_axis] = filter[depth_axis] * op.groups;
-    const Value image = windowed(masked(0, image_shape, {channel_axis}, 0), op.image_axes, sizes, op.window, 0);
+    const Value image =
+        windowed(masked(0, image_shape, {channel_axis}, 0), op.image_axes, sizes, op.window, 0);
     return builder.add(op, {image, masked(1, {depth_axis}, 0)});
   }
 
   Value operator()(Pool op) const {
     const double identity = identity_of(op.combine, node.type().element);
-    const Value image = windowed(operands[0], op.image_axes, to_shape(op.sizes), op.window, identity);
+    const Value image =
+        windowed(operands[0], op.image_axes, to_shape(op.sizes), op.window, identity);
     return builder.add(op, {image});
   }
 
@@ -172,7 +194,8 @@ struct PaddedNode {
     Shape left = shape;
     left.back() = right[batch_rank];
     // Both, since zero times NaN is not zero.
-    return builder.add(op, {masked(0, left, {count_of(left) - 1}, 0), masked(1, right, {batch_rank}, 0)});
+    return builder.add(
+        op, {masked(0, left, {count_of(left) - 1}, 0), masked(1, right, {batch_rank}, 0)});
   }
 
   Value operator()(const Reduce& op) const {
@@ -181,17 +204,20 @@ struct PaddedNode {
 
   Value operator()(const Normalize& op) const {
     const Expr& length = extents(0)[op.axis];
-    if (op.kind != NormalizeKind::standardize || padding.range(operands[0].shape()[op.axis] - length).high <= 0) {
+    if (op.kind != NormalizeKind::standardize ||
+        padding.range(operands[0].shape()[op.axis] - length).high <= 0) {
       return builder.add(op, {masked(0, {op.axis}, -HUGE_VAL)});
     }
     const DataType wide = compute_type(node.type().element);
     const auto mean_of = [&](Value terms) {
-      const Value total = reduce(builder, F::add, padding.masked(terms, extents(0), {op.axis}, 0), {op.axis}, true);
+      const Value total =
+          reduce(builder, F::add, padding.masked(terms, extents(0), {op.axis}, 0), {op.axis}, true);
       return Formula(builder, total) / cast(builder, padding.scalar(length), wide);
     };
     const Formula values(builder, cast(builder, operands[0], wide));
     const Formula centred = values - mean_of(values);
-    return cast(builder, centred * (mean_of(centred * centred) + op.epsilon).call(F::rsqrt), node.type().element);
+    return cast(builder, centred * (mean_of(centred * centred) + op.epsilon).call(F::rsqrt),
+                node.type().element);
   }
 
   Value operator()(Sort op) const {
@@ -199,7 +225,8 @@ struct PaddedNode {
     const DataType type = operands[0].element();
     double last = op.descending ? 0 : 1;
     if (type != DataType::boolean) {
-      last = is_real(type) && !op.descending ? NAN : identity_of(op.descending ? F::max : F::min, type);
+      last = is_real(type) && !op.descending ? NAN
+                                             : identity_of(op.descending ? F::max : F::min, type);
     }
     op.count = min(shape[op.axis], operands[0].shape()[op.axis]);
     return builder.add(op, {masked(0, {op.axis}, last)});
@@ -207,14 +234,22 @@ struct PaddedNode {
 
   Value operator()(const Scatter& op) const {
     const Expr& updates = operands[1].shape()[1];
-    return builder.add(op, {padding.fitted(operands[0], shape), masked(1, {shape[0], updates}, {1}, HUGE_VAL),
-                            padding.fitted(operands[2], {shape[0], updates, shape[2]})});
+    return builder.add(
+        op, {padding.fitted(operands[0], shape), masked(1, {shape[0], updates}, {1}, HUGE_VAL),
+             padding.fitted(operands[2], {shape[0], updates, shape[2]})});
   }
 
   Value operator()(Suppress op) const {
     const Expr& boxes = operands[0].shape()[1];
+    const Expr& sets = extents(1)[0];
+    const Expr sharers = padding.settled(extents(0)[0] / sets);
+    if (!sharers.is_constant()) {
+      throw error("the number of classes that share their boxes cannot depend on data, as in {}",
+                  node.operands[0]);
+    }
     op.limit = shape[1];
-    return builder.add(op, {masked(0, {shape[0], boxes}, {1}, -HUGE_VAL), padding.fitted(operands[1], {shape[0], boxes, 4}),
+    return builder.add(op, {masked(0, {shape[0], boxes}, {1}, -HUGE_VAL),
+                            padding.fitted(operands[1], {shape[0] / sharers, boxes, 4}),
                             padding.fitted(operands[2], {shape[0], 3})});
   }
 
@@ -308,6 +343,8 @@ class Padder {
 
 }  // namespace
 
-SizeReport pad_to_bounds(Graph& graph, const Capacities& capacities) { return Padder(capacities).run(graph); }
+SizeReport pad_to_bounds(Graph& graph, const Capacities& capacities) {
+  return Padder(capacities).run(graph);
+}
 
 }  // namespace tenon

@@ -31,6 +31,10 @@ void fold_scales(Graph& graph);
 void find_layer_norms(Graph& graph);
 /// Replaces each symbol whose Extent turns out not to depend on data by its value.
 void fold_extents(Graph& graph);
+/// Lets a suppression of filtered boxes read the unfiltered ones, with the filter as a mask.
+void unfilter_suppressions(Graph& graph);
+/// Computes like branches that each hold a suppression, such as a detector's classes, as one batch.
+void batch_branches(Graph& graph);
 /// Computes equal nodes once.
 void merge_equal_nodes(Graph& graph);
 /// Rewrites concat(a, b, c) as concat(concat(a, b), c) if that prefix exists, to share a buffer.

@@ -33,12 +33,16 @@ constexpr std::array before_padding_passes{
     Pass{"fold-extents", fold_extents},
     Pass{"merge-views", merge_views},
     Pass{"simplify", simplify},
+    Pass{"unfilter-suppressions", unfilter_suppressions},
 };
 
 constexpr std::array after_padding_passes{
     Pass{"merge-views", merge_views},
     Pass{"simplify", simplify},
     Pass{"merge-equal-nodes", merge_equal_nodes},
+    // Once no symbols tell the branches apart, and what they share is one node.
+    Pass{"batch-branches", batch_branches},
+    Pass{"simplify", simplify},
 };
 
 constexpr std::array bound_passes{
@@ -116,7 +120,7 @@ SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger&
   if (has_op<Extent>(graph)) {
     run_passes(before_padding_passes, graph, logger);
   }
-  if (!has_op<Extent>(graph)) {
+  if (!has_op<Extent>(graph) && !has_op<Suppress>(graph)) {
     return {};
   }
   const Stopwatch stopwatch;

@@ -15,13 +15,17 @@ Tensor sort_as(const Sort& op, const Tensor& keys, const Extents& shape) {
   const int64_t step = product(std::span(shape).subspan(op.axis + 1));
   Tensor result(DataType::i32, shape);
   for_each_position({product(std::span(shape).first(op.axis)), step}, [&](const Extents& line) {
-    const auto key = [&](int position) { return values[(line[0] * length + position) * step + line[1]]; };
+    const auto key = [&](int position) {
+      return values[(line[0] * length + position) * step + line[1]];
+    };
     std::vector<int> order = first_integers(static_cast<int>(length));
     std::ranges::stable_sort(order, [&](int left, int right) {
-      return op.descending ? scalar::sorts_below(key(right), key(left)) : scalar::sorts_below(key(left), key(right));
+      return op.descending ? scalar::sorts_below(key(right), key(left))
+                           : scalar::sorts_below(key(left), key(right));
     });
     for (int64_t rank = 0; rank < shape[op.axis]; ++rank) {
-      result.values<std::int32_t>()[(line[0] * shape[op.axis] + rank) * step + line[1]] = order[rank];
+      result.values<std::int32_t>()[(line[0] * shape[op.axis] + rank) * step + line[1]] =
+          order[rank];
     }
   });
   return result;
@@ -34,7 +38,8 @@ struct Candidate {
   std::size_t compared = 0;
 };
 
-/// A score is brought up to date when it comes first, and its box is chosen if that leaves it as it is.
+/// A score is brought up to date when it comes first, and its box is chosen if that leaves it as it
+/// is.
 std::vector<Candidate> choose(std::span<const float> scores, std::span<const float> corners,
                               const scalar::SuppressionRule& rule, int64_t limit) {
   const auto box = [&](const Candidate& candidate) {
@@ -74,7 +79,8 @@ Tensor sorted_positions(const Sort& op, const Tensor& keys, const Extents& shape
   if (is_real(keys.type())) {
     return sort_as<double>(op, keys, shape);
   }
-  return keys.type() == DataType::u64 ? sort_as<std::uint64_t>(op, keys, shape) : sort_as<int64_t>(op, keys, shape);
+  return keys.type() == DataType::u64 ? sort_as<std::uint64_t>(op, keys, shape)
+                                      : sort_as<int64_t>(op, keys, shape);
 }
 
 Tensor scattered(const Scatter& op, const Tensor& data, const Tensor& rows, const Tensor& updates) {
@@ -94,21 +100,24 @@ Tensor scattered(const Scatter& op, const Tensor& data, const Tensor& rows, cons
     if (op.combine == Scatter::replace) {
       std::copy_n(term, row_bytes, target);
     } else {
-      scalar_loop(op.combine, type)(std::array<const void*, 2>{target, term}.data(), target, columns);
+      scalar_loop(op.combine, type)(std::array<const void*, 2>{target, term}.data(), target,
+                                    columns);
     }
   }
   return result;
 }
 
-Tensor suppressed(const Suppress& op, const Tensor& scores, const Tensor& boxes, const Tensor& rules) {
+Tensor suppressed(const Suppress& op, const Tensor& scores, const Tensor& boxes,
+                  const Tensor& rules) {
   const int64_t problems = scores.shape()[0];
   const int64_t count = scores.shape()[1];
   const int64_t limit = op.limit.constant();
   std::vector<double> results;
   for (int64_t problem = 0; problem < problems; ++problem) {
+    const int64_t set = problem / (problems / boxes.shape()[0]);
     const std::span rule = rules.values<float>().subspan(3 * problem, 3);
     for (const Candidate& chosen : choose(scores.values<float>().subspan(problem * count, count),
-                                          boxes.values<float>().subspan(4 * problem * count, 4 * count),
+                                          boxes.values<float>().subspan(4 * set * count, 4 * count),
                                           {rule[0], rule[1], rule[2]}, limit)) {
       results.push_back(op.gives_scores ? double{chosen.score} : chosen.position);
     }

@@ -25,7 +25,10 @@ extern "C" __attribute__((visibility("default"))) emulator::Kernel emulated_kern
 
 inline void __syncthreads() { emulated_kernel.current->sync(emulator::Scope::block); }
 inline void __syncwarp() { emulated_kernel.current->sync(emulator::Scope::warp); }
-inline int atomicAdd(int* total, int more) { return __atomic_fetch_add(total, more, __ATOMIC_RELAXED); }
+inline int atomicAdd(int* total, int more) {
+  return __atomic_fetch_add(total, more, __ATOMIC_RELAXED);
+}
+inline float __fmul_rn(float left, float right) { return left * right; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 

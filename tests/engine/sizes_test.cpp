@@ -73,5 +73,18 @@ TEST(Sizes, ThatBreakARuleAreErrorsThatNameTheNode) {
   EXPECT_THAT(error_of([&] { run(-2, -3); }), HasSubstr("a size is negative"));
 }
 
+TEST(Sizes, OfAFedAxisHoldOnlyForTheSampleThatTheEngineWasBuiltWith) {
+  const Model model = Model::parse(tf::placeholder("x", {2, 2}) + fed_integers("axes", "dim { size: 1 }") + tf::node("y", "Sum", {"x", "axes"}));
+  BuildOptions options = quick_options();
+  EXPECT_THAT(error_of([&] { build(model, options); }), HasSubstr("must be known when the engine is built"));
+
+  NamedTensors inputs{{"x", counting({2, 2})}, {"axes", integer(-1).reshaped({1})}};
+  options.samples = inputs;
+  const Engine engine = build(model, options);
+  EXPECT_EQ(engine.run(inputs).at("y"), Tensor::from<float>({2}, {1, 5}));
+  inputs["axes"] = integer(0).reshaped({1});
+  EXPECT_THAT(error_of([&] { engine.run(inputs); }), HasSubstr("the engine was built for [-1]"));
+}
+
 }  // namespace
 }  // namespace tenon::testing

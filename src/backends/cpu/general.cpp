@@ -8,11 +8,32 @@
 namespace tenon::cpu {
 namespace {
 
+/// Each row of a tile has a fixed cost, so very short rows are laid end to end, if tables of their
+/// addresses can then stand in for the divisions.
+Program with_long_rows(const Program& program) {
+  constexpr int64_t min_columns = 8;
+  constexpr int64_t max_joined_columns = 1 << 17;
+  const Extents& shape = program.shape;
+  if (shape[2] >= min_columns || shape[1] * shape[2] > max_joined_columns) {
+    return program;
+  }
+  const Program joined = program.reshaped({1, shape[0], shape[1] * shape[2]});
+  const auto is_tabulated = [](const Expr& value) {
+    return std::ranges::all_of(value.terms(), [](const Term& term) {
+      return !term.expr().depends_on(1) || !term.expr().depends_on(2);
+    });
+  };
+  const bool gains = std::ranges::all_of(joined.instructions, [&](const Instruction& step) {
+    return is_tabulated(step.offset) && std::ranges::all_of(step.guards, is_tabulated);
+  });
+  return gains ? joined : program;
+}
+
 class PointwiseRoutine : public Routine {
  public:
-  explicit PointwiseRoutine(const Job& job)
-      : result_(job.compile(job.kernel.result)),
-        tiling_(job.kernel.result.shape, max_tile_elements, max_tile_elements) {
+  PointwiseRoutine(const Job& job, const Program& program)
+      : result_(job.compile(program)),
+        tiling_(program.shape, max_tile_elements, max_tile_elements) {
     reserve(result_.scratch_bytes());
     set_task_count(ceil_div(tiling_.count(), tiles_per_task));
   }
@@ -148,7 +169,7 @@ class ScanRoutine : public LineRoutine {
 
 std::unique_ptr<Routine> make_general_routine(const Job& job) {
   if (std::holds_alternative<Pointwise>(job.kernel.problem)) {
-    return std::make_unique<PointwiseRoutine>(job);
+    return std::make_unique<PointwiseRoutine>(job, with_long_rows(job.kernel.result));
   }
   if (const auto* const problem = std::get_if<Normalization>(&job.kernel.problem)) {
     return std::make_unique<NormalizationRoutine>(job, *problem);

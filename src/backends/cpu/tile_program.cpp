@@ -46,22 +46,39 @@ class TileProgram::Run {
   Run(const TileProgram& program, const Tile& tile, Addresses buffers, std::byte* scratch)
       : steps_(program.steps_),
         tile_(tile),
+        rows_(tile.rows),
+        columns_(tile.columns),
         buffers_(buffers),
         scratch_(scratch),
         planes_(reinterpret_cast<Plane*>(scratch)),
         offsets_(reinterpret_cast<int64_t*>(planes_ + steps_.size())),
-        margins_(offsets_ + program.max_columns_),
-        staged_(reinterpret_cast<std::byte*>(margins_ + program.max_columns_)) {}
+        margins_(offsets_ + program.max_run_),
+        staged_(reinterpret_cast<std::byte*>(margins_ + program.max_run_)) {}
 
   Plane all(Plane accumulator) {
     for (std::size_t number = 0; number < steps_.size(); ++number) {
       const Step& step = steps_[number];
+      const int64_t row_value_count = step.runs_across_rows ? rows_ : 1;
+      tile_.rows = step.runs_across_rows ? 1 : rows_;
+      tile_.columns = step.by_row ? row_value_count : columns_;
       planes_[number] = step.instruction.kind == Kind::accumulator ? accumulator : execute(step);
+      if (step.spreads) {
+        spread(step, planes_[number]);
+      }
     }
     return planes_[steps_.size() - 1];
   }
 
  private:
+  void spread(const Step& step, Plane plane) const {
+    with_element_type(step.type, [&]<typename T>(T) {
+      for (int64_t row = 0; row < tile_.rows; ++row) {
+        T* const elements = reinterpret_cast<T*>(row_of(plane, row, sizeof(T)));
+        std::fill_n(elements, columns_, T{elements[0]});
+      }
+    });
+  }
+
   Plane execute(const Step& step) {
     const Kind kind = step.instruction.kind;
     if (kind == Kind::constant) {
@@ -75,7 +92,8 @@ class TileProgram::Run {
       return place_of(step);
     }
     const Plane result = step.written_to >= 0 ? place_of(steps_[step.written_to])
-                                              : Plane{scratch_ + step.slot, tile_.columns};
+                                              : Plane{scratch_ + step.slot,
+                                                      step.by_row && !step.spreads ? 1 : columns_};
     if (kind == Kind::apply) {
       std::array<Plane, 3> operands{};
       std::ranges::transform(step.instruction.operands, operands.begin(),
@@ -144,20 +162,31 @@ class TileProgram::Run {
   }
 
   static bool is_contiguous(const Step& access) {
-    return access.instruction.kind != Kind::gather && access.offset.has_column_stride() &&
-           access.offset.column_stride() == 1 &&
+    return access.offset.has_column_stride() && access.offset.column_stride() == 1 &&
            std::ranges::all_of(access.guards, &TileExpr::is_same_in_columns);
   }
 
+  /// Loads a row whose elements lie side by side.
+  void copy_row(const Step& step, int64_t row, std::byte* result) const {
+    const Instruction& load = step.instruction;
+    const auto fails = [&](const TileExpr& guard) { return guard.at_row(tile_, row) < 0; };
+    const bool gathers = load.kind == Kind::gather;
+    const int64_t position =
+        gathers ? *reinterpret_cast<const int64_t*>(operand_row(step, row)) : 0;
+    if (std::ranges::any_of(step.guards, fails) ||
+        (gathers && (position < 0 || position >= load.extent))) {
+      std::memset(result, 0, tile_.columns * size(step.type));
+      return;
+    }
+    const int64_t offset = step.offset.at_row(tile_, row) + position * load.stride;
+    convert_elements(step.other_type, address(step, offset), step.type, result, tile_.columns);
+  }
+
   void load_row(const Step& step, int64_t row, std::byte* result) {
-    if (is_contiguous(step)) {
-      const auto fails = [&](const TileExpr& guard) { return guard.at_row(tile_, row) < 0; };
-      if (std::ranges::any_of(step.guards, fails)) {
-        std::memset(result, 0, tile_.columns * size(step.type));
-      } else {
-        convert_elements(step.other_type, address(step, step.offset.at_row(tile_, row)), step.type,
-                         result, tile_.columns);
-      }
+    const std::vector<int>& operands = step.instruction.operands;
+    if (step.by_row ||
+        (is_contiguous(step) && (operands.empty() || steps_[operands.front()].by_row))) {
+      copy_row(step, row, result);
       return;
     }
     step.offset.fill_row(tile_, row, offsets_);
@@ -212,7 +241,10 @@ class TileProgram::Run {
   }
 
   const std::vector<Step>& steps_;
-  const Tile& tile_;
+  /// What the current step covers of the tile's rows and columns.
+  Tile tile_;
+  int64_t rows_;
+  int64_t columns_;
   Addresses buffers_;
   std::byte* scratch_;
   Plane* planes_;
@@ -222,7 +254,8 @@ class TileProgram::Run {
 };
 
 TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Program& program)
-    : max_columns_(std::min(program.shape.back(), max_tile_elements)) {
+    : max_columns_(std::min(program.shape.back(), max_tile_elements)),
+      max_run_(std::max(max_columns_, std::min(program.shape.end()[-2], max_tile_elements))) {
   const int rank = count_of(program.shape);
   for (const Instruction& instruction : program.instructions) {
     const DataType type = compute_type(instruction.type);
@@ -232,8 +265,8 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     }
     if (instruction.buffer >= 0) {
       step.other_type = schedule.buffers[instruction.buffer].type;
-      step.in_place = instruction.extent == 0 && instruction.kind != Kind::gather && step.other_type == type &&
-                      step.guards.empty() && step.offset.is_strided() &&
+      step.in_place = instruction.extent == 0 && instruction.kind != Kind::gather &&
+                      step.other_type == type && step.guards.empty() && step.offset.is_strided() &&
                       (step.offset.column_stride() == 1 || max_columns_ == 1);
     } else if (instruction.kind == Kind::cast) {
       step.other_type = steps_[instruction.operands.front()].type;
@@ -241,7 +274,7 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
       step.function =
           PlaneFunction(simd, instruction.function, steps_[instruction.operands.back()].type);
     } else if (instruction.kind == Kind::constant || instruction.kind == Kind::guard) {
-      step.row = filled(type, {max_columns_}, instruction.value);
+      step.row = filled(type, {max_run_}, instruction.value);
     }
     if (instruction.kind == Kind::store && step.in_place) {
       Step& source = steps_[instruction.operands.front()];
@@ -252,7 +285,36 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     }
     steps_.push_back(std::move(step));
   }
+  if (max_columns_ > 1) {
+    find_row_values();
+  }
   assign_slots(std::min(max_tile_elements, max_columns_ * program.shape[rank - 2]));
+}
+
+void TileProgram::find_row_values() {
+  for (Step& step : steps_) {
+    const Kind kind = step.instruction.kind;
+    const bool same_guards = std::ranges::all_of(step.guards, &TileExpr::is_same_in_columns);
+    const auto is_same_in_columns = [&](int operand) {
+      return steps_[operand].by_row || steps_[operand].instruction.kind == Kind::constant;
+    };
+    step.by_row = kind != Kind::accumulator && kind != Kind::constant && kind != Kind::store &&
+                  step.offset.is_same_in_columns() && same_guards &&
+                  std::ranges::all_of(step.instruction.operands, is_same_in_columns);
+    const bool copies_rows = kind == Kind::gather && same_guards &&
+                             step.offset.has_column_stride() && step.offset.column_stride() == 1;
+    for (const int operand : step.instruction.operands) {
+      steps_[operand].spreads |= steps_[operand].by_row && !step.by_row && !copies_rows;
+    }
+  }
+  steps_.back().spreads |= steps_.back().by_row;
+  for (Step& step : steps_) {
+    const Kind kind = step.instruction.kind;
+    step.runs_across_rows =
+        (kind == Kind::apply || kind == Kind::cast) && step.by_row && !step.spreads &&
+        std::ranges::none_of(step.instruction.operands,
+                             [&](int operand) { return steps_[operand].spreads; });
+  }
 }
 
 void TileProgram::assign_slots(int64_t plane_elements) {
@@ -264,7 +326,7 @@ void TileProgram::assign_slots(int64_t plane_elements) {
       last_use[operand] = number;
     }
   }
-  const int64_t work_rows = 3 * max_columns_ * size(DataType::i64);
+  const int64_t work_rows = 3 * max_run_ * size(DataType::i64);
   scratch_bytes_ = round_up(count_of(steps_) * int64_t{sizeof(Plane)} + work_rows, cache_line);
   std::vector<int64_t> free_slots;
   for (int number = 0; number < count_of(steps_); ++number) {

@@ -52,6 +52,12 @@ class TileProgram {
     Tensor row;
     /// Whether the buffer's own memory can serve as the plane.
     bool in_place = false;
+    /// Whether it has one value in each row, which is computed in the first column alone, and
+    /// whether a reader needs that value in the other columns too.
+    bool by_row = false;
+    bool spreads = false;
+    /// Whether its values and its operands' lie side by side, so that one loop serves all rows.
+    bool runs_across_rows = false;
     /// Where its plane lies in the scratch memory.
     int64_t slot = 0;
     /// A store whose place this step can write to directly, or -1.
@@ -60,10 +66,13 @@ class TileProgram {
 
   class Run;
 
+  void find_row_values();
   void assign_slots(int64_t plane_elements);
 
   std::vector<Step> steps_;
   int64_t max_columns_;
+  /// The most elements that one loop takes, along a row or across the rows.
+  int64_t max_run_;
   int64_t scratch_bytes_ = 0;
 };
 

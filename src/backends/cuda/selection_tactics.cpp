@@ -20,8 +20,9 @@ int threads_for(int64_t length, int items, int limit) {
 
 std::string line_config(const Job& job, int threads, int64_t items) {
   const Extents& shape = job.kernel.operands[0].shape;
-  return fmt::format("LineConfig{{.rows = {}, .length = {}, .result_length = {}, .threads = {}, .items = {}}}",
-                     shape[1], shape[2], job.kernel.result.shape[2], threads, items);
+  return fmt::format(
+      "LineConfig{{.rows = {}, .length = {}, .result_length = {}, .threads = {}, .items = {}}}",
+      shape[1], shape[2], job.kernel.result.shape[2], threads, items);
 }
 
 struct Call {
@@ -48,7 +49,8 @@ CudaTactic tactic_for(const Job& job, const Call& call) {
       source.add_combine(*call.combine, job.kernel.operands[0].type());
     }
     return source.finish(call.header,
-                         fmt::format("{}<{}, {}, Result>(parameters)", call.kernel, call.settings, fmt::join(call.operands, ", ")),
+                         fmt::format("{}<{}, {}, Result>(parameters)", call.kernel, call.settings,
+                                     fmt::join(call.operands, ", ")),
                          call.grid);
   };
   const double cycles = soft_maximum({400 * static_cast<double>(call.steps), memory_cycles(job)});
@@ -83,13 +85,15 @@ CudaTactic selection_tactic(const Job& job, const Sorting& problem) {
   const int piece = threads * items;
   const int slot_bytes = (size_of(keys.type()) == 8 ? 16 : 8) + 4;
   const Grid grid = counts ? Grid{keys.shape[1], threads, prefix_bytes}
-                           : Grid{keys.shape[1] * ceil_div(length, piece), threads, piece * slot_bytes + prefix_bytes};
-  return tactic_for(job, {.header = "sort.cuh",
-                          .kernel = counts ? "partition" : "sort",
-                          .settings = fmt::format("{}, {}", line_config(job, threads, items), problem.descending),
-                          .operands{"Operand"},
-                          .grid = grid,
-                          .steps = (counts ? 2 : 20) + ceil_div(length, threads)});
+                           : Grid{keys.shape[1] * ceil_div(length, piece), threads,
+                                  piece * slot_bytes + prefix_bytes};
+  return tactic_for(
+      job, {.header = "sort.cuh",
+            .kernel = counts ? "partition" : "sort",
+            .settings = fmt::format("{}, {}", line_config(job, threads, items), problem.descending),
+            .operands{"Operand"},
+            .grid = grid,
+            .steps = (counts ? 2 : 20) + ceil_div(length, threads)});
 }
 
 CudaTactic selection_tactic(const Job& job, const Scattering& problem) {
@@ -100,11 +104,14 @@ CudaTactic selection_tactic(const Job& job, const Scattering& problem) {
   return tactic_for(
       job, {.header = "scatter.cuh",
             .kernel = "scatter",
-            .settings = fmt::format("ScatterConfig{{.groups = {}, .rows = {}, .columns = {}, .updates = {}, .threads = {}}}, {}",
-                                    shape[0], shape[1], shape[2], updates, threads, replaces ? "Replace" : "Combine"),
+            .settings = fmt::format("ScatterConfig{{.groups = {}, .rows = {}, .columns = {}, "
+                                    ".updates = {}, .threads = {}}}, {}",
+                                    shape[0], shape[1], shape[2], updates, threads,
+                                    replaces ? "Replace" : "Combine"),
             .operands{"Data", "Rows", "Updates"},
             .grid{ceil_div(product(shape), threads), threads},
-            .steps = static_cast<int64_t>(std::bit_width(static_cast<std::uint64_t>(updates))) + updates / shape[1],
+            .steps = static_cast<int64_t>(std::bit_width(static_cast<std::uint64_t>(updates))) +
+                     updates / shape[1],
             .combine = replaces ? std::nullopt : std::optional(problem.combine)});
 }
 
@@ -113,13 +120,15 @@ CudaTactic selection_tactic(const Job& job, const Suppression& problem) {
   // Up to 8 boxes stay in a thread's registers, if the block is small enough to have that many.
   const int threads = threads_for(length, 4, length <= 8 * 512 ? 512 : 1024);
   const int64_t items = std::max<int64_t>(ceil_div(length, threads), 1);
-  constexpr int finalist_bytes = 28;
-  return tactic_for(job, {.header = "suppress.cuh",
-                          .kernel = "suppress",
-                          .settings = fmt::format("{}, {}", line_config(job, threads, items), problem.gives_scores),
-                          .operands{"Scores", "Boxes", "Rules"},
-                          .grid{job.kernel.result.shape[1], threads, 2 * threads / warp_threads * finalist_bytes},
-                          .steps = 2 * job.kernel.result.shape[2]});
+  constexpr int finalist_bytes = 32;
+  return tactic_for(
+      job, {.header = "suppress.cuh",
+            .kernel = "suppress",
+            .settings = fmt::format("{}, {}, {}", line_config(job, threads, items),
+                                    job.kernel.operands[1].shape[0], problem.gives_scores),
+            .operands{"Scores", "Boxes", "Rules"},
+            .grid{job.kernel.result.shape[1], threads, 2 * threads / warp_threads * finalist_bytes},
+            .steps = 2 * job.kernel.result.shape[2]});
 }
 
 }  // namespace tenon::cuda

@@ -1,7 +1,9 @@
 // ONNX's ops that move elements or describe shapes.
 #include "compose/indexing.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/importers.h"
+#include "reference/fold.h"
 
 namespace tenon {
 namespace {
@@ -28,7 +30,7 @@ Value import_constant_of_shape(Builder& builder, const NodeReader& node) {
   const Value value = node.has_attribute("value")
                           ? reshape(builder, import_stored(builder, node), {})
                           : builder.scalar(DataType::f32, 0);
-  return broadcast_to(builder, value, node.dimensions(0));
+  return broadcast_to(builder, value, node.sizes(0));
 }
 
 Value import_shape(Builder& builder, const NodeReader& node) {
@@ -41,6 +43,13 @@ Value import_shape(Builder& builder, const NodeReader& node) {
 
 Value import_reshape(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
+  const Value given = node.input(1);
+  if (!symbolic_value(given) && given.rank() == 1) {
+    const Value extents = builder.dims(given.element(), {input.rank()}, input.shape());
+    const Value kept = pad(builder, extents, {0}, {given.shape()[0] - input.rank()});
+    const Value shape = where(node[1].call(ScalarFunction::equal, 0.0), kept, given);
+    return reshape_as_told(builder, input, node.flag("allowzero") ? given : shape);
+  }
   Shape shape = node.dimensions(1);
   for (int axis = 0; axis < count_of(shape) && axis < input.rank(); ++axis) {
     if (shape[axis] == 0 && !node.flag("allowzero")) {
@@ -80,11 +89,11 @@ Value import_unsqueeze(Builder& builder, const NodeReader& node) {
 
 Value import_expand(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
-  return broadcast_to(builder, input, broadcast_shapes(builder, input.shape(), node.dimensions(1)));
+  return broadcast_to(builder, input, broadcast_shapes(builder, input.shape(), node.sizes(1)));
 }
 
 Value import_tile(Builder& builder, const NodeReader& node) {
-  return tile(builder, node.input(0), node.dimensions(1));
+  return tile(builder, node.input(0), node.sizes(1));
 }
 
 Value import_concat(Builder& builder, const NodeReader& node) {

@@ -128,11 +128,7 @@ std::vector<Value> import_split(Builder& builder, const NodeReader& node) {
 std::vector<Value> import_split_v(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
   const int axis = normalize_axis(node.integer(2), input.rank());
-  Shape sizes = node.dimensions(1);
-  if (const auto open = std::ranges::find(sizes, Expr(-1)); open != sizes.end()) {
-    *open = input.shape()[axis] - std::accumulate(sizes.begin(), sizes.end(), Expr(1));
-  }
-  return split(builder, input, axis, sizes);
+  return split(builder, input, axis, part_sizes(builder, node.input(1), input.shape()[axis]));
 }
 
 Value import_slice(Builder& builder, const NodeReader& node) {

@@ -21,16 +21,19 @@ SuppressionSettings read_settings(Builder& builder, const NodeReader& node, int 
     return node.has_input(number) ? node.input(number) : builder.scalar(DataType::f32, otherwise);
   };
   const Value max_overlap = input_or(first, node.attribute_or("iou_threshold", 0.5));
-  if (const std::optional<double> known = uniform_value(max_overlap); known && !(*known >= 0 && *known <= 1)) {
+  if (const std::optional<double> known = uniform_value(max_overlap);
+      known && !(*known >= 0 && *known <= 1)) {
     throw error("the threshold of overlap must be from 0 to 1, not {}", *known);
   }
-  return {max_overlap, input_or(first + 1, std::numeric_limits<float>::lowest()), input_or(first + 2, 0)};
+  return {max_overlap, input_or(first + 1, std::numeric_limits<float>::lowest()),
+          input_or(first + 2, 0)};
 }
 
 std::vector<Value> import_suppression(Builder& builder, const NodeReader& node) {
   const Expr most = node.size(2);
-  const Survivors survivors = suppress(builder, unsqueeze(builder, node.input(1), {0}), unsqueeze(builder, node.input(0), {0}),
-                                       most, read_settings(builder, node, 3));
+  const Survivors survivors =
+      suppress(builder, unsqueeze(builder, node.input(1), {0}),
+               unsqueeze(builder, node.input(0), {0}), most, read_settings(builder, node, 3));
   const Formula positions(builder, squeeze(builder, survivors.positions, {0}));
   const Expr limit = survivors.positions.shape()[1];
   const Value count = count_true(builder, is_survivor(builder, positions));
@@ -44,7 +47,8 @@ std::vector<Value> import_suppression(Builder& builder, const NodeReader& node) 
     return {chosen, count};
   }
   const bool decays = uniform_value(node.input(5)) != 0;
-  const Value scores = decays ? squeeze(builder, survivors.scores, {0}) : builder.add(Gather{0}, {node.input(1), positions});
+  const Value scores = decays ? squeeze(builder, survivors.scores, {0})
+                              : builder.add(Gather{0}, {node.input(1), positions});
   return {chosen, fitted(scores), count};
 }
 
@@ -58,23 +62,34 @@ std::vector<Value> import_combined_suppression(Builder& builder, const NodeReade
   const Expr count = scores.shape()[1];
   const Expr classes = scores.shape()[2];
   const Expr per_class = node.size(2);
-  const Expr wanted = node.flag("pad_per_class") ? min(node.size(3), per_class * classes) : node.size(3);
+  const Expr wanted =
+      node.flag("pad_per_class") ? min(node.size(3), per_class * classes) : node.size(3);
 
-  const Value class_boxes = broadcast_to(builder, transpose(builder, boxes, {0, 2, 1, 3}), {images, classes, count, 4});
-  const Survivors survivors =
-      suppress(builder, reshape(builder, swap_last_axes(builder, scores), {images * classes, count}),
-               reshape(builder, class_boxes, {images * classes, count, 4}), per_class, read_settings(builder, node, 4));
+  const Expr sets = boxes.shape()[2] == 1 ? 1 : classes;
+  const Value class_boxes =
+      broadcast_to(builder, transpose(builder, boxes, {0, 2, 1, 3}), {images, sets, count, 4});
+  const Survivors survivors = suppress(
+      builder, reshape(builder, swap_last_axes(builder, scores), {images * classes, count}),
+      reshape(builder, class_boxes, {images * sets, count, 4}), per_class,
+      read_settings(builder, node, 4));
   const Expr limit = survivors.positions.shape()[1];
-  const auto by_image = [&](Value by_class) { return reshape(builder, by_class, {images, classes * limit}); };
-  const Value contenders = where({builder, is_survivor(builder, survivors.positions)}, survivors.scores, node[1].number(-HUGE_VAL));
+  const auto by_image = [&](Value by_class) {
+    return reshape(builder, by_class, {images, classes * limit});
+  };
+  const Value contenders = where({builder, is_survivor(builder, survivors.positions)},
+                                 survivors.scores, node[1].number(-HUGE_VAL));
   const Expr kept = min(wanted, classes * limit);
   const TopElements best = top_elements(builder, by_image(contenders), 1, kept, true);
 
-  const Formula positions(builder, gather_elements(builder, by_image(survivors.positions), best.positions, 1));
+  const Formula positions(
+      builder, gather_elements(builder, by_image(survivors.positions), best.positions, 1));
   const Formula found(builder, is_survivor(builder, positions));
-  const Formula labels = Formula(builder, best.positions) / dimension_value(builder, limit, DataType::i32);
-  const Value box_sets = labels.call(F::min, dimension_value(builder, boxes.shape()[2] - 1, DataType::i32));
-  const Value places = concatenate(builder, {unsqueeze(builder, positions, {2}), unsqueeze(builder, box_sets, {2})}, 2);
+  const Formula labels =
+      Formula(builder, best.positions) / dimension_value(builder, limit, DataType::i32);
+  const Value box_sets =
+      labels.call(F::min, dimension_value(builder, boxes.shape()[2] - 1, DataType::i32));
+  const Value places = concatenate(
+      builder, {unsqueeze(builder, positions, {2}), unsqueeze(builder, box_sets, {2})}, 2);
   const Formula corners(builder, gather_nd(builder, boxes, places, 1, false));
   const auto padded = [&](Value results) {
     Shape after(results.rank());
@@ -82,21 +97,26 @@ std::vector<Value> import_combined_suppression(Builder& builder, const NodeReade
     return pad(builder, results, Shape(results.rank()), after);
   };
   const Value zero = node[1].number(0);
-  return {padded(node.flag("clip_boxes", true) ? clamp(corners, 0, 1) : corners), padded(where(found, best.values, zero)),
+  return {padded(node.flag("clip_boxes", true) ? clamp(corners, 0, 1) : corners),
+          padded(where(found, best.values, zero)),
           padded(where(found, cast(builder, labels, scores.element()), zero)),
           reduce(builder, F::add, cast(builder, found, DataType::i32), {1}, false)};
 }
 
 /// Where the `count` samples of each box lie along an image's axis, as [boxes, count].
-Formula sample_coordinates(Builder& builder, Value boxes, int axis, const Expr& extent, const Expr& count) {
+Formula sample_coordinates(Builder& builder, Value boxes, int axis, const Expr& extent,
+                           const Expr& count) {
   const Formula start(builder, slice(builder, boxes, 1, {axis, 1}));
   const Formula end(builder, slice(builder, boxes, 1, {axis + 2, 1}));
   const Formula last = real_extent(builder, extent - 1);
   const Formula steps = real_extent(builder, count - 1);
   // The last bit decides whether a sample on the edge is inside. A clamp that changes nothing keeps
   // a compiler from fusing a product into the sum, which would round differently.
-  const auto rounded = [](Formula product) { return product.call(F::max, std::numeric_limits<float>::lowest()); };
-  const Formula spread = rounded(start * last) + rounded(real_positions(builder, count) * ((end - start) * last / steps));
+  const auto rounded = [](Formula product) {
+    return product.call(F::max, std::numeric_limits<float>::lowest());
+  };
+  const Formula spread = rounded(start * last) +
+                         rounded(real_positions(builder, count) * ((end - start) * last / steps));
   return where(steps < 1.0, (start + end) * 0.5 * last, spread);
 }
 
@@ -105,7 +125,9 @@ Value import_crop_and_resize(Builder& builder, const NodeReader& node) {
   const Value boxes = node.input(1);
   const Shape size = node.sizes(3);
   const auto method = node.attribute_or<std::string>("method", "bilinear");
-  const auto failure = [&] { return error("cannot crop the boxes {} from {} to {} by '{}'", boxes, image, size, method); };
+  const auto failure = [&] {
+    return error("cannot crop the boxes {} from {} to {} by '{}'", boxes, image, size, method);
+  };
   if (image.rank() != 4 || boxes.rank() != 2 || node.input(2).rank() != 1 || size.size() != 2 ||
       (method != "bilinear" && method != "nearest")) {
     throw failure();
@@ -113,18 +135,26 @@ Value import_crop_and_resize(Builder& builder, const NodeReader& node) {
   builder.require_equal(boxes.shape()[1], 4, failure);
   builder.require_equal(boxes.shape()[0], node.input(2).shape()[0], failure);
   const Shape& from = image.shape();
-  const Formula y(builder, unsqueeze(builder, sample_coordinates(builder, boxes, 0, from[1], size[0]), {2}));
-  const Formula x(builder, unsqueeze(builder, sample_coordinates(builder, boxes, 1, from[2], size[1]), {1}));
+  const Formula y(builder,
+                  unsqueeze(builder, sample_coordinates(builder, boxes, 0, from[1], size[0]), {2}));
+  const Formula x(builder,
+                  unsqueeze(builder, sample_coordinates(builder, boxes, 1, from[2], size[1]), {1}));
 
   const Value pixels = reshape(builder, image, {from[0] * from[1] * from[2], from[3]});
-  const auto whole = [&](Value number) { return Formula(builder, cast(builder, number, DataType::i64)); };
-  const Value owners = builder.view(node.input(2), {{boxes.shape()[0], 1, 1}, {Expr::index(0, boxes.shape()[0])}});
+  const auto whole = [&](Value number) {
+    return Formula(builder, cast(builder, number, DataType::i64));
+  };
+  const Value owners =
+      builder.view(node.input(2), {{boxes.shape()[0], 1, 1}, {Expr::index(0, boxes.shape()[0])}});
   const Formula first_rows = whole(owners) * dimension_value(builder, from[1]);
   const auto pixel = [&](Value row, Value column) {
-    const Value offsets = (first_rows + whole(row)) * dimension_value(builder, from[2]) + whole(column);
+    const Value offsets =
+        (first_rows + whole(row)) * dimension_value(builder, from[2]) + whole(column);
     return Formula(builder, builder.add(Gather{0}, {pixels, offsets}));
   };
-  const auto in_channels = [&](Value value) { return Formula(builder, unsqueeze(builder, value, {3})); };
+  const auto in_channels = [&](Value value) {
+    return Formula(builder, unsqueeze(builder, value, {3}));
+  };
   const auto nearest = [](Formula at) {
     const Formula below = at.call(F::floor);
     return where(at - below < 0.5, below, below + 1.0);
@@ -134,7 +164,9 @@ Value import_crop_and_resize(Builder& builder, const NodeReader& node) {
     const Formula low = sample(below);
     return low + (sample(at.call(F::ceil)) - low) * in_channels(at - below);
   };
-  const auto along_row = [&](Value row) { return interpolated(x, [&](Value column) { return pixel(row, column); }); };
+  const auto along_row = [&](Value row) {
+    return interpolated(x, [&](Value column) { return pixel(row, column); });
+  };
   const auto is_outside = [&](Formula at, const Expr& extent) {
     return (at < 0.0).call(F::logical_or, real_extent(builder, extent - 1) < at);
   };

@@ -34,13 +34,20 @@ constexpr int lanes = hn::MaxLanes(floats);
 // clang-format off
 #include "backends/cpu/kernels/elementwise.inc"
 #include "backends/cpu/kernels/normalize.inc"
+#include "backends/cpu/kernels/overlap.inc"
 #include "backends/cpu/kernels/product.inc"
 #include "backends/cpu/kernels/stencil.inc"
 // clang-format on
 
 Simd describe_simd() {
-  return {
-      hwy::TargetName(HWY_TARGET), lanes, registers, float_loop, product_loop, stencil, normalize};
+  return {hwy::TargetName(HWY_TARGET),
+          lanes,
+          registers,
+          float_loop,
+          product_loop,
+          stencil,
+          normalize,
+          overlaps_any};
 }
 
 }  // namespace

@@ -1,9 +1,11 @@
 // The CPU's inner loops. Each is compiled for every instruction set, and Highway picks at run time.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
+#include "base/selection_math.h"
 #include "ir/ops.h"
 
 namespace tenon::cpu {
@@ -56,6 +58,20 @@ struct StencilBlock {
   float* results;
 };
 
+/// Boxes field by field. A place that holds zeros overlaps nothing.
+struct BoxGroup {
+  static constexpr int size = 16;
+  std::array<float, size> top;
+  std::array<float, size> left;
+  std::array<float, size> bottom;
+  std::array<float, size> right;
+  std::array<float, size> area;
+
+  scalar::Box operator[](int place) const {
+    return {top[place], left[place], bottom[place], right[place], area[place]};
+  }
+};
+
 /// The loops of the best instruction set that this processor has.
 struct Simd {
   std::string name;
@@ -66,6 +82,8 @@ struct Simd {
   ProductLoop (*product_loop)(int rows, int vectors);
   void (*stencil)(const StencilBlock&);
   void (*normalize)(NormalizeKind, float epsilon, float* line, int64_t length);
+  /// Whether a box overlaps any in `count` groups by more than `limit`, which is not negative.
+  bool (*overlaps_any)(scalar::Box, const BoxGroup* groups, int64_t count, float limit);
 };
 
 Simd best_simd();

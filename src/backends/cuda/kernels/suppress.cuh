@@ -37,19 +37,25 @@ struct Finalist {
   scalar::Box box;
 };
 
-template <LineConfig config, bool gives_scores, typename Scores, typename Boxes, typename Rules, typename Result>
+template <LineConfig config, Index box_sets, bool gives_scores, typename Scores, typename Boxes,
+          typename Rules, typename Result>
 void suppress(const Parameters& parameters) {
   constexpr int warps = config.threads / warp_size;
   constexpr bool keeps_boxes = config.items * config.threads <= 4096;
   constexpr int unrolled = config.items <= 16 ? config.items : 1;
   const auto row = static_cast<Index>(blockIdx.x);
-  const auto position_of = [](int item) { return item * config.threads + static_cast<int>(threadIdx.x); };
+  const auto position_of = [](int item) {
+    return item * config.threads + static_cast<int>(threadIdx.x);
+  };
   const auto read_box = [&](int position) {
-    const auto corner = [&](int number) { return element_of<Boxes>(parameters, row, position, number); };
+    const auto corner = [&](int number) {
+      return element_of<Boxes>(parameters, row / (config.rows / box_sets), position, number);
+    };
     return scalar::Box::between(corner(0), corner(1), corner(2), corner(3));
   };
   await_operands(parameters);
-  const scalar::SuppressionRule rule{element_of<Rules>(parameters, row, 0), element_of<Rules>(parameters, row, 1),
+  const scalar::SuppressionRule rule{element_of<Rules>(parameters, row, 0),
+                                     element_of<Rules>(parameters, row, 1),
                                      element_of<Rules>(parameters, row, 2)};
 
   // Decay raises a negative score, but such a box keeps its place in the queue until its turn.
@@ -59,13 +65,16 @@ void suppress(const Parameters& parameters) {
 #pragma unroll unrolled
   for (int item = 0; item < config.items; ++item) {
     const bool exists = position_of(item) < config.length;
-    current[item] = exists ? element_of<Scores>(parameters, 0, row, position_of(item)) : Contender::out();
+    current[item] =
+        exists ? element_of<Scores>(parameters, 0, row, position_of(item)) : Contender::out();
     queued[item] = current[item] > rule.min_score ? current[item] : Contender::out();
     if constexpr (keeps_boxes) {
       boxes[item] = exists ? read_box(position_of(item)) : scalar::Box{};
     }
   }
-  const auto box_of = [&](int item) { return keeps_boxes ? boxes[item] : read_box(position_of(item)); };
+  const auto box_of = [&](int item) {
+    return keeps_boxes ? boxes[item] : read_box(position_of(item));
+  };
 
   Index count = 0;
   for (int turn = 0; count < config.result_length; turn ^= 1) {
@@ -107,7 +116,8 @@ void suppress(const Parameters& parameters) {
         const float overlap = box_of(item).overlap(winner.box);
         if (rule.is_soft()) {
           current[item] *= rule.decay(overlap);
-          queued[item] = current[item] > rule.min_score ? smaller(queued[item], current[item]) : Contender::out();
+          queued[item] = current[item] > rule.min_score ? smaller(queued[item], current[item])
+                                                        : Contender::out();
         } else if (overlap > rule.max_overlap) {
           queued[item] = Contender::out();
         }
