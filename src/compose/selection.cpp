@@ -1,5 +1,7 @@
 #include "compose/selection.h"
 
+#include <cmath>
+
 #include "compose/indexing.h"
 #include "compose/math.h"
 #include "compose/sizes.h"
@@ -22,17 +24,21 @@ Value predecessors(Builder& builder, Value input, int axis, double first) {
   return builder.view(input, map, first);
 }
 
-Value flattened(Builder& builder, Value input) { return reshape(builder, input, {element_count(input.shape())}); }
+Value flattened(Builder& builder, Value input) {
+  return reshape(builder, input, {element_count(input.shape())});
+}
 
-/// Looks through what leaves a vector's elements as they are: casts to wide integers, and views that
-/// only take a prefix, or add or drop axes of extent 1.
+/// Looks through what leaves a vector's elements as they are: casts to wide integers, and views
+/// that only take a prefix, or add or drop axes of extent 1.
 Value vector_behind(Value value) {
   while (true) {
     const auto* const view = value.produced_by<View>();
     const auto* const conversion = value.produced_by<Cast>();
-    const bool keeps_offsets = view != nullptr && view->map.guards.empty() &&
-                               linearize(view->map.source, value.operand(0).shape()) == row_major_offset(value.shape());
-    const bool keeps_values = conversion != nullptr && (conversion->to == DataType::i32 || conversion->to == DataType::i64);
+    const bool keeps_offsets =
+        view != nullptr && view->map.guards.empty() &&
+        linearize(view->map.source, value.operand(0).shape()) == row_major_offset(value.shape());
+    const bool keeps_values = conversion != nullptr &&
+                              (conversion->to == DataType::i32 || conversion->to == DataType::i64);
     if (!keeps_offsets && !keeps_values) {
       return value;
     }
@@ -42,7 +48,8 @@ Value vector_behind(Value value) {
 
 }  // namespace
 
-Value scan(Builder& builder, ScalarFunction combine, Value input, int axis, const ScanOptions& options) {
+Value scan(Builder& builder, ScalarFunction combine, Value input, int axis,
+           const ScanOptions& options) {
   Value terms = options.reverse ? reversed(builder, input, axis) : input;
   if (options.exclusive) {
     terms = predecessors(builder, terms, axis, identity_of(combine, input.element()));
@@ -55,21 +62,34 @@ Value sorted_order(Builder& builder, Value keys, int axis, bool descending) {
   return builder.add(Sort{axis, descending, keys.shape()[axis]}, {keys});
 }
 
+double last_in_order(DataType type, bool descending) {
+  if (type == DataType::boolean) {
+    return descending ? 0 : 1;
+  }
+  return is_real(type) && !descending ? std::nan("")
+                                      : identity_of(descending ? F::max : F::min, type);
+}
+
 TopElements top_elements(Builder& builder, Value input, int axis, const Expr& count, bool largest) {
   const Expr taken = min(count, input.shape()[axis]);
   builder.require_equal(max(taken, 0), count, [&] {
     return error("cannot take {} elements along axis {} of {}", count, axis, input);
   });
-  const Value positions = builder.add(Sort{axis, largest, count.is_constant() ? count : taken}, {input});
+  const Value positions =
+      builder.add(Sort{axis, largest, count.is_constant() ? count : taken}, {input});
   if (input.rank() == 1) {
     return {builder.add(Gather{0}, {input, positions}), positions};
   }
   return {gather_elements(builder, input, positions, axis), positions};
 }
 
-Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates, bool sorted) {
-  const auto failure = [&] { return error("cannot scatter {} to the rows {} of {}", updates, rows, data); };
-  if (data.rank() == 0 || !is_integer(rows.element()) || updates.rank() != rows.rank() + data.rank() - 1) {
+Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates,
+                   bool sorted) {
+  const auto failure = [&] {
+    return error("cannot scatter {} to the rows {} of {}", updates, rows, data);
+  };
+  if (data.rank() == 0 || !is_integer(rows.element()) ||
+      updates.rank() != rows.rank() + data.rank() - 1) {
     throw failure();
   }
   Shape expected = rows.shape();
@@ -86,20 +106,25 @@ Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value r
     listed = builder.add(Gather{0}, {listed, order});
     terms = builder.add(Gather{0}, {terms, order});
   }
-  const Value result = builder.add(Scatter{combine}, {reshape(builder, data, {1, data.shape()[0], columns}),
-                                                      unsqueeze(builder, cast(builder, listed, DataType::i64), {0}),
-                                                      unsqueeze(builder, terms, {0})});
+  const Value result =
+      builder.add(Scatter{combine}, {reshape(builder, data, {1, data.shape()[0], columns}),
+                                     unsqueeze(builder, cast(builder, listed, DataType::i64), {0}),
+                                     unsqueeze(builder, terms, {0})});
   return reshape(builder, result, data.shape());
 }
 
-Value scatter_nd(Builder& builder, ScalarFunction combine, Value data, Value positions, Value updates, bool from_end) {
+Value scatter_nd(Builder& builder, ScalarFunction combine, Value data, Value positions,
+                 Value updates, bool from_end) {
   const Slices slices = slices_at(builder, data, positions, 0, from_end);
-  return reshape(builder, scatter_rows(builder, combine, slices.table, slices.rows, updates), data.shape());
+  return reshape(builder, scatter_rows(builder, combine, slices.table, slices.rows, updates),
+                 data.shape());
 }
 
-Value scatter_elements(Builder& builder, ScalarFunction combine, Value data, Value positions, Value updates, int axis) {
+Value scatter_elements(Builder& builder, ScalarFunction combine, Value data, Value positions,
+                       Value updates, int axis) {
   const Slices elements = elements_at(builder, data, positions, axis);
-  return reshape(builder, scatter_rows(builder, combine, elements.table, elements.rows, updates), data.shape());
+  return reshape(builder, scatter_rows(builder, combine, elements.table, elements.rows, updates),
+                 data.shape());
 }
 
 Value count_true(Builder& builder, Value mask) {
@@ -115,11 +140,13 @@ Value true_positions(Builder& builder, Value mask) {
 std::optional<Value> counted_mask(Value count) {
   const Value total = vector_behind(count);
   const auto* const sum = total.produced_by<Reduce>();
-  if (sum == nullptr || sum->combine != F::add || total.shape() != Shape{1} || total.element() != DataType::i32) {
+  if (sum == nullptr || sum->combine != F::add || total.shape() != Shape{1} ||
+      total.element() != DataType::i32) {
     return std::nullopt;
   }
   const Value terms = total.operand(0);
-  const bool counts = terms.produced_by<Cast>() != nullptr && terms.operand(0).element() == DataType::boolean;
+  const bool counts =
+      terms.produced_by<Cast>() != nullptr && terms.operand(0).element() == DataType::boolean;
   return counts ? std::optional(terms.operand(0)) : std::nullopt;
 }
 
@@ -131,7 +158,9 @@ bool lists_true_positions(Value positions, Value mask) {
 
 Value nonzero_coordinates(Builder& builder, Value input) {
   const Value mask = flattened(builder, cast(builder, input, DataType::boolean));
-  Formula rest(builder, unsqueeze(builder, cast(builder, true_positions(builder, mask), DataType::i64), {1}));
+  Formula rest(
+      builder,
+      unsqueeze(builder, cast(builder, true_positions(builder, mask), DataType::i64), {1}));
   if (input.rank() == 0) {
     return prefix_of(builder, rest, 1, 0);
   }

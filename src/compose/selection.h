@@ -13,10 +13,14 @@ struct ScanOptions {
   bool reverse = false;
 };
 
-Value scan(Builder& builder, ScalarFunction combine, Value input, int axis, const ScanOptions& options = {});
+Value scan(Builder& builder, ScalarFunction combine, Value input, int axis,
+           const ScanOptions& options = {});
 
 /// The positions of each whole line's elements, in sorted order.
 Value sorted_order(Builder& builder, Value keys, int axis, bool descending = false);
+
+/// A value that no other comes after, so that a stable sort leaves padding of it at the end.
+double last_in_order(DataType type, bool descending);
 
 struct TopElements {
   Value values;
@@ -28,11 +32,14 @@ TopElements top_elements(Builder& builder, Value input, int axis, const Expr& co
 
 /// Combines each slice of `updates` into the row of `data` that `rows` names at the same place.
 /// Rows out of range are ignored. With `sorted`, the rows are known not to decrease.
-Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates, bool sorted = false);
+Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates,
+                   bool sorted = false);
 /// The same for the slices at the coordinates that the last axis of `positions` lists.
-Value scatter_nd(Builder& builder, ScalarFunction combine, Value data, Value positions, Value updates, bool from_end);
+Value scatter_nd(Builder& builder, ScalarFunction combine, Value data, Value positions,
+                 Value updates, bool from_end);
 /// The inverse of gather_elements.
-Value scatter_elements(Builder& builder, ScalarFunction combine, Value data, Value positions, Value updates, int axis);
+Value scatter_elements(Builder& builder, ScalarFunction combine, Value data, Value positions,
+                       Value updates, int axis);
 
 /// How many of a vector of truth values are true, as a scalar.
 Value count_true(Builder& builder, Value mask);

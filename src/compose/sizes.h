@@ -16,7 +16,8 @@ Expr size_within(Builder& builder, Value integers, int64_t element, const Expr& 
 
 /// The lengths of the parts of an axis, of which one may be -1 for what is left of `extent`.
 Shape part_sizes(Builder& builder, Value integers, const Expr& extent);
-/// The elements that the builder's samples give, if they suffice. Every run must then give the same.
+/// The elements that the builder's samples give, if they suffice. Every run must then give the
+/// same.
 std::optional<Extents> pinned_integers(Builder& builder, Value integers);
 
 /// A reshape to the extents that `shape` holds, of which one may be -1.

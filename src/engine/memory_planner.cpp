@@ -44,8 +44,8 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule) {
                        schedule.kernels[repeat.end - 1].stage);
   }
   for (Lifetime& lifetime : lifetimes) {
-    auto loop = std::ranges::upper_bound(loops, lifetime.first_stage, {},
-                                         &std::pair<int, int>::first);
+    auto loop =
+        std::ranges::upper_bound(loops, lifetime.first_stage, {}, &std::pair<int, int>::first);
     for (; loop != loops.end() && loop->first <= lifetime.last_stage; ++loop) {
       lifetime.last_stage = std::max(lifetime.last_stage, loop->second);
     }

@@ -11,12 +11,14 @@ namespace {
 
 /// Powers of two keep the number of plans small.
 int64_t capacity_for(int64_t size) {
-  return static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::clamp(size, first_capacity, 2 * max_extent)));
+  return static_cast<int64_t>(
+      std::bit_ceil<std::uint64_t>(std::clamp(size, first_capacity, 2 * max_extent)));
 }
 
 }  // namespace
 
-std::variant<std::vector<Extents>, Capacities> read_sizes(const SizeReport& report, std::span<const int64_t> values,
+std::variant<std::vector<Extents>, Capacities> read_sizes(const SizeReport& report,
+                                                          std::span<const int64_t> values,
                                                           Bindings known, bool may_shrink) {
   if (values.size() != report.sizes.size()) {
     throw error("the plan reports {} sizes, but {} are given", report.sizes.size(), values.size());
@@ -35,7 +37,8 @@ std::variant<std::vector<Extents>, Capacities> read_sizes(const SizeReport& repo
     }
     const bool overflows = is_meaningful && values[number] > *size.capacity;
     const bool is_wasteful = is_meaningful && may_shrink && values[number] < *size.capacity / 16;
-    capacities[size.symbol] = overflows || is_wasteful ? capacity_for(values[number]) : *size.capacity;
+    capacities[size.symbol] =
+        overflows || is_wasteful ? capacity_for(values[number]) : *size.capacity;
     if (overflows) {
       all_fit = false;
       first_spoiled = std::min(first_spoiled, size.first_spoiled);
@@ -53,8 +56,11 @@ std::variant<std::vector<Extents>, Capacities> read_sizes(const SizeReport& repo
 }
 
 Tensor trimmed(const Tensor& padded, const Extents& shape) {
-  ensure(std::ranges::equal(shape, padded.shape(), std::less_equal{}), "a size stays within its bound");
-  return shape == padded.shape() ? padded : rearrange(padded, IndexMap::identity(to_shape(shape)), 0, padded.type());
+  ensure(std::ranges::equal(shape, padded.shape(), std::less_equal{}),
+         "a size stays within its bound");
+  return shape == padded.shape()
+             ? padded
+             : rearrange(padded, IndexMap::identity(to_shape(shape)), 0, padded.type());
 }
 
 }  // namespace tenon

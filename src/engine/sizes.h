@@ -9,9 +9,10 @@
 namespace tenon {
 
 /// The outputs' real shapes or, if a size did not fit and the run must be repeated, the capacities
-/// to plan with. `known` has the symbols that are extents of the inputs. With `may_shrink`, capacities
-/// that proved far too large are lowered too. Throws Error if a requirement fails.
-std::variant<std::vector<Extents>, Capacities> read_sizes(const SizeReport& report, std::span<const int64_t> values,
+/// to plan with. `known` has the symbols that are extents of the inputs. With `may_shrink`,
+/// capacities that proved far too large are lowered too. Throws Error if a requirement fails.
+std::variant<std::vector<Extents>, Capacities> read_sizes(const SizeReport& report,
+                                                          std::span<const int64_t> values,
                                                           Bindings known, bool may_shrink);
 
 /// The real elements of a padded tensor.

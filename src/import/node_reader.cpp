@@ -46,7 +46,8 @@ Extents NodeReader::integers(int number) const {
   }
   const std::optional<Extents> pinned = pinned_integers(builder_, input(number));
   if (!pinned) {
-    throw not_known_at_import(number).hint("if the model's inputs decide it, give them with --input");
+    throw not_known_at_import(number).hint(
+        "if the model's inputs decide it, give them with --input");
   }
   return *pinned;
 }

@@ -32,8 +32,8 @@ class Builder {
 
   /// A new symbol for a scalar integer, clamped as Extent does.
   Expr extent(Value count, const Expr& bound = Extent::unbounded);
-  /// The same for one element of an integer tensor, or for its negation. Asking again gives the same
-  /// symbol, so that shapes which share a size are seen to.
+  /// The same for one element of an integer tensor, or for its negation. Asking again gives the
+  /// same symbol, so that shapes which share a size are seen to.
   Expr element_extent(Value integers, int64_t element, bool negated);
 
   /// What the user has shown an input to hold, for where an axis or a rank depends on it.

@@ -179,8 +179,20 @@ Graph copy_graph(const Graph& graph, const CopyNode& copy, Rule fold) {
     inputs.push_back(result.append(input.node->op, {}, input.node->sources).value());
   }
   Builder builder(result, fold);
-  const Values outputs = inline_graph(builder, graph, inputs, copy);
-  for (std::size_t number = 0; number < outputs.size(); ++number) {
+  // A size may be there only to be checked.
+  Values wanted = graph.output_values();
+  Symbols checked;
+  for (const Requirement& requirement : graph.requirements()) {
+    collect_symbols(requirement.zero, checked);
+  }
+  for (const auto& node : graph.nodes()) {
+    if (const auto* const extent = node->as<Extent>();
+        extent != nullptr && checked.contains(extent->symbol)) {
+      wanted.push_back(node->value());
+    }
+  }
+  const Values outputs = inline_values(builder, graph, inputs, wanted, copy);
+  for (std::size_t number = 0; number < graph.outputs().size(); ++number) {
     result.add_output(graph.outputs()[number].label, outputs[number]);
   }
   result.remove_dead_nodes();

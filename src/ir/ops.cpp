@@ -344,7 +344,8 @@ TensorType Sort::infer(const Types& operands) const {
   require_axis(axis, operands[0]);
   Shape shape = operands[0].shape;
   require_narrow_positions(shape[axis]);
-  if ((shape[axis] - count).bounds().high < 0) {
+  if ((shape[axis] - count).bounds().high < 0 || run < 1 ||
+      provably_different(shape[axis] % run, 0)) {
     throw error("cannot take {} elements along axis {} of {}", count, axis, operands[0]);
   }
   shape[axis] = count;

@@ -246,10 +246,12 @@ struct Sort {
   int axis = 0;
   bool descending = false;
   Expr count;
+  /// A promise that each line consists of sorted runs of this length.
+  int64_t run = 1;
 
-  static constexpr std::tuple attributes{Attribute{"axis", &Sort::axis},
-                                         Attribute{"descending", &Sort::descending},
-                                         Attribute{"count", &Sort::count}};
+  static constexpr std::tuple attributes{
+      Attribute{"axis", &Sort::axis}, Attribute{"descending", &Sort::descending},
+      Attribute{"count", &Sort::count}, Attribute{"run", &Sort::run}};
   TensorType infer(const Types& operands) const;
 };
 

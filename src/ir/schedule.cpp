@@ -232,7 +232,9 @@ std::string describe(const Kernel& kernel) {
             return fmt::format("{}-scan {}x{}", name_of(problem.combine), shape[1], shape[2]);
           },
           [&](const Sorting& problem) {
-            return fmt::format("sort {} {}x{} to {}", problem.descending ? "down" : "up", shape[1],
+            return fmt::format("{} {} {}x{} to {}",
+                               problem.run > 1 ? fmt::format("merge {}s", problem.run) : "sort",
+                               problem.descending ? "down" : "up", shape[1],
                                kernel.operands[0].shape[2], shape[2]);
           },
           [&](const Scattering& problem) {

@@ -125,6 +125,8 @@ struct Scanning {
 /// Along each row of an operand over (1, row, column), which may be longer than the result's.
 struct Sorting {
   bool descending;
+  /// The length of the runs that are sorted already.
+  int64_t run;
 };
 
 /// Operands: the data over (group, row, column), the rows to update over (group, update), and the

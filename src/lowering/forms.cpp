@@ -133,9 +133,10 @@ OperandForm table_form(Value table) {
 
 Form scatter_form(const Node& node, const Scatter& scatter) {
   const IndexMap whole = IndexMap::identity(node.shape());
-  return {Scattering{scatter.combine},
-          {{whole, OperandUse::streamed}, table_form(node.operands[1]), table_form(node.operands[2])},
-          whole};
+  return {
+      Scattering{scatter.combine},
+      {{whole, OperandUse::streamed}, table_form(node.operands[1]), table_form(node.operands[2])},
+      whole};
 }
 
 Form suppress_form(const Node& node, const Suppress& suppress) {
@@ -164,7 +165,8 @@ std::optional<int> line_axis(const Node& node) {
 
 bool is_dominant(const Node& node) {
   return node.as<Conv>() != nullptr || node.as<Pool>() != nullptr || node.as<MatMul>() != nullptr ||
-         node.as<Reduce>() != nullptr || node.as<Scatter>() != nullptr || node.as<Suppress>() != nullptr || line_axis(node);
+         node.as<Reduce>() != nullptr || node.as<Scatter>() != nullptr ||
+         node.as<Suppress>() != nullptr || line_axis(node);
 }
 
 Form form_of(const Node& node, const AxisOrder& order) {
@@ -181,13 +183,20 @@ Form form_of(const Node& node, const AxisOrder& order) {
     return reduce_form(node, *reduce, order);
   }
   if (const auto* const normalize = node.as<Normalize>()) {
-    return line_form(node, Normalization{normalize->kind, normalize->epsilon}, normalize->axis, order);
+    return line_form(node, Normalization{normalize->kind, normalize->epsilon}, normalize->axis,
+                     order);
   }
   if (const auto* const scan = node.as<Scan>()) {
     return line_form(node, Scanning{scan->combine}, scan->axis, order);
   }
   if (const auto* const sort = node.as<Sort>()) {
-    return line_form(node, Sorting{sort->descending}, sort->axis, order);
+    Form form = line_form(node, Sorting{sort->descending, sort->run}, sort->axis, order);
+    if (sort->run > 1) {
+      // A merge reads each element many times.
+      form.operands[0].use = OperandUse::filter;
+      form.operands[0].order = order;
+    }
+    return form;
   }
   if (const auto* const scatter = node.as<Scatter>()) {
     return scatter_form(node, *scatter);

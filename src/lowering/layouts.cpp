@@ -22,7 +22,8 @@ std::optional<AxisOrder> required_order(const Node& node) {
   if (const auto* const pool = node.as<Pool>()) {
     return pool->image_axes.channels_last();
   }
-  if (node.as<MatMul>() != nullptr || node.as<Scatter>() != nullptr || node.as<Suppress>() != nullptr) {
+  if (node.as<MatMul>() != nullptr || node.as<Scatter>() != nullptr ||
+      node.as<Suppress>() != nullptr) {
     return first_integers(node.type().rank());
   }
   return std::nullopt;

@@ -221,13 +221,7 @@ struct PaddedNode {
   }
 
   Value operator()(Sort op) const {
-    // The padding ties with the last possible value, and a stable sort leaves it behind that.
-    const DataType type = operands[0].element();
-    double last = op.descending ? 0 : 1;
-    if (type != DataType::boolean) {
-      last = is_real(type) && !op.descending ? NAN
-                                             : identity_of(op.descending ? F::max : F::min, type);
-    }
+    const double last = last_in_order(operands[0].element(), op.descending);
     op.count = min(shape[op.axis], operands[0].shape()[op.axis]);
     return builder.add(op, {masked(0, {op.axis}, last)});
   }

@@ -10,8 +10,8 @@ namespace {
 
 using F = ScalarFunction;
 
-/// What arithmetic proves of a size can be far above anything that it takes. Beyond this, a capacity
-/// is the better guess.
+/// What arithmetic proves of a size can be far above anything that it takes. Beyond this, a
+/// capacity is the better guess.
 constexpr double max_inferred_bound = 4096;
 
 /// The run of a map's source axes that must be gathered, and the result axes that they depend on.
@@ -21,18 +21,22 @@ struct GatheredAxes {
   std::uint64_t result_axes;
 };
 
-/// Axes that share a result axis are gathered together, or the gather would be larger than the view.
+/// Axes that share a result axis are gathered together, or the gather would be larger than the
+/// view.
 GatheredAxes gathered_axes(const IndexMap& map) {
   GatheredAxes run{count_of(map.source), 0, 0};
   for (bool grows = true; grows;) {
     const GatheredAxes before = run;
     for (int axis = 0; axis < count_of(map.source); ++axis) {
       const Expr& coordinate = map.source[axis];
-      if (coordinate.has_symbols() || (coordinate.axes() & run.result_axes) != 0 || (axis > run.first && axis < run.end)) {
-        run = {std::min(run.first, axis), std::max(run.end, axis + 1), run.result_axes | coordinate.axes()};
+      if (coordinate.has_symbols() || (coordinate.axes() & run.result_axes) != 0 ||
+          (axis > run.first && axis < run.end)) {
+        run = {std::min(run.first, axis), std::max(run.end, axis + 1),
+               run.result_axes | coordinate.axes()};
       }
     }
-    grows = run.end - run.first != before.end - before.first || run.result_axes != before.result_axes;
+    grows =
+        run.end - run.first != before.end - before.first || run.result_axes != before.result_axes;
   }
   return run;
 }
@@ -107,7 +111,8 @@ Value Padding::fitted(Value padded, const Shape& shape) {
   return padded.shape() == shape ? padded : viewed(padded, IndexMap::identity(shape), shape, 0);
 }
 
-Value Padding::masked(Value padded, const Shape& extents, const std::vector<int>& axes, double fill) {
+Value Padding::masked(Value padded, const Shape& extents, const std::vector<int>& axes,
+                      double fill) {
   IndexMap map = IndexMap::identity(padded.shape());
   for (const int axis : axes) {
     map.require(extents[axis] - 1 - map.source[axis]);
@@ -145,12 +150,15 @@ Value Padding::gathered(Value padded, IndexMap map, double fill) {
     Shape table = padded.shape();
     const std::span run(table.begin() + first, table.begin() + end);
     const Shape places = only_axes(map.shape, result_axes);
-    const Value offsets = arithmetic_.over(map.shape, linearize({map.source.begin() + first, run.size()}, run));
+    const Value offsets =
+        arithmetic_.over(map.shape, linearize({map.source.begin() + first, run.size()}, run));
     const Expr length = element_count(run);
     table.insert(table.erase(table.begin() + first, table.begin() + end), length);
-    const Value listed = reshape(builder_, broadcast_to(builder_, offsets, places), {element_count(places)});
+    const Value listed =
+        reshape(builder_, broadcast_to(builder_, offsets, places), {element_count(places)});
     padded = builder_.add(Gather{first}, {reshape(builder_, padded, table), listed});
-    map.source.insert(map.source.erase(map.source.begin() + first, map.source.begin() + end), row_major_offset(places));
+    map.source.insert(map.source.erase(map.source.begin() + first, map.source.begin() + end),
+                      row_major_offset(places));
   }
   // The result's padding may lie beyond the source's.
   map.require_within(padded.shape());
@@ -162,7 +170,8 @@ std::vector<SizeReport::Size> Padding::sizes(const Symbols& wanted) const {
   for (int place = 0; place < count_of(definitions_); ++place) {
     const Definition& definition = definitions_[place];
     if (definition.capacity || wanted.contains(definition.symbol)) {
-      sizes.push_back({definition.symbol, place, definition.capacity, definition.defined_before_use});
+      sizes.push_back(
+          {definition.symbol, place, definition.capacity, definition.defined_before_use});
     }
   }
   return sizes;

@@ -11,7 +11,8 @@ namespace tenon {
 /// The sizes of a graph that is being padded, and what can be built with them.
 class Padding {
  public:
-  Padding(Builder& builder, const Capacities& capacities) : builder_(builder), capacities_(capacities), arithmetic_(builder) {}
+  Padding(Builder& builder, const Capacities& capacities)
+      : builder_(builder), capacities_(capacities), arithmetic_(builder) {}
 
   /// Gives a symbol its range ahead of its definition, for an input whose shape mentions it.
   void declare(const Extent& extent);
@@ -29,7 +30,9 @@ class Padding {
 
   Formula scalar(const Expr& value) { return arithmetic_.scalar(settled(value)); }
   /// An expression's value at each position of the static `shape`, but not broadcast to it.
-  Formula over(const Shape& shape, const Expr& value) { return arithmetic_.over(shape, restated(value, shape)); }
+  Formula over(const Shape& shape, const Expr& value) {
+    return arithmetic_.over(shape, restated(value, shape));
+  }
 
   /// The same elements with more or less padding.
   Value fitted(Value padded, const Shape& shape);

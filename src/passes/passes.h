@@ -54,6 +54,8 @@ void unroll_loops(Graph& graph);
 void flatten_conditionals(Graph& graph);
 /// Turns an array's writes at known positions into one concatenation, and its reads into values.
 void resolve_updates(Graph& graph);
+/// Sorts and scans a long line in pieces, so that all of a GPU works on it.
+void split_long_lines(Graph& graph);
 /// Joins a convolution's narrow groups into ones that are wide enough for tensor cores.
 void widen_groups(Graph& graph);
 /// Gives a convolution on a few channels the depth that tensor cores need.

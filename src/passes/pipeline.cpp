@@ -67,6 +67,7 @@ constexpr std::array tensor_core_passes{
     Pass{"merge-projections", merge_projections},
     Pass{"merge-views", merge_views},
     Pass{"arrange-products", arrange_products},
+    Pass{"split-long-lines", split_long_lines},
     Pass{"merge-views", merge_views},
 };
 

@@ -23,7 +23,9 @@ void SizeArithmetic::define(const std::string& symbol, Value value) {
 
 Formula SizeArithmetic::over(const Shape& shape, const Expr& value) {
   if (!value.has_symbols()) {
-    return {builder_, value.is_constant() ? dimension_value(builder_, value) : builder_.add(Iota{{only_axes(shape, value.axes()), {value}}})};
+    return {builder_, value.is_constant()
+                          ? dimension_value(builder_, value)
+                          : builder_.add(Iota{{only_axes(shape, value.axes()), {value}}})};
   }
   if (const auto known = scalars_.find(value); known != scalars_.end()) {
     return {builder_, known->second};
@@ -54,7 +56,8 @@ Formula SizeArithmetic::sum(const Shape& shape, const std::vector<Term>& terms) 
   const auto is_symbol = [](const Term& term) {
     return term.factors.size() == 1 && term.factors[0]->kind == Atom::Kind::symbol;
   };
-  // The length of a concatenation. As a reduction, in the order of its parts, it can be batched with them.
+  // The length of a concatenation. As a reduction, in the order of its parts, it can be batched
+  // with them.
   if (terms.size() > 1 && std::ranges::all_of(terms, is_symbol)) {
     std::map<int, Value> ordered;
     for (const Term& term : terms) {

@@ -13,10 +13,14 @@ constexpr Interval nothing{HUGE_VAL, -HUGE_VAL};
 
 Interval point(double value) { return {value, value}; }
 
-Interval hull(Interval left, Interval right) { return {std::min(left.low, right.low), std::max(left.high, right.high)}; }
+Interval hull(Interval left, Interval right) {
+  return {std::min(left.low, right.low), std::max(left.high, right.high)};
+}
 
 Interval apply(F function, Interval left, Interval right) {
-  const auto times = [](double first, double second) { return first == 0 || second == 0 ? 0 : first * second; };
+  const auto times = [](double first, double second) {
+    return first == 0 || second == 0 ? 0 : first * second;
+  };
   switch (function) {
     case F::add:
       return {left.low + right.low, left.high + right.high};
@@ -25,8 +29,9 @@ Interval apply(F function, Interval left, Interval right) {
     case F::neg:
       return {-left.high, -left.low};
     case F::mul: {
-      const auto [low, high] = std::minmax({times(left.low, right.low), times(left.low, right.high),
-                                            times(left.high, right.low), times(left.high, right.high)});
+      const auto [low, high] =
+          std::minmax({times(left.low, right.low), times(left.low, right.high),
+                       times(left.high, right.low), times(left.high, right.high)});
       return {low, high};
     }
     case F::floor_div:
@@ -67,7 +72,8 @@ std::optional<Interval> SizeRanges::by_trial(const Expr& value) const {
   Symbols symbols;
   collect_symbols(value, symbols);
   // A symbol that occurs once cannot cancel.
-  if (value.axes() != 0 || value.complexity() <= count_of(symbols) + 1 || count_of(symbols) > max_rank) {
+  if (value.axes() != 0 || value.complexity() <= count_of(symbols) + 1 ||
+      count_of(symbols) > max_rank) {
     return std::nullopt;
   }
   double work = value.complexity();
@@ -80,7 +86,8 @@ std::optional<Interval> SizeRanges::by_trial(const Expr& value) const {
       return std::nullopt;
     }
     counts.push_back(static_cast<int64_t>(range.high - range.low) + 1);
-    variables[symbol] = static_cast<int64_t>(range.low) + Expr::index(count_of(counts) - 1, counts.back());
+    variables[symbol] =
+        static_cast<int64_t>(range.low) + Expr::index(count_of(counts) - 1, counts.back());
   }
   const Expr function = with_bindings(value, variables);
   Interval found = nothing;
@@ -138,7 +145,8 @@ Interval SizeRanges::of(Value integers, int depth) {
   }
   // What leaves its type's range wraps round.
   const Interval found = of_results(*integers.node, depth + 1);
-  const bool fits = possible.low <= found.low && found.low <= found.high && found.high <= possible.high;
+  const bool fits =
+      possible.low <= found.low && found.low <= found.high && found.high <= possible.high;
   return tensors_[integers.node] = fits ? found : possible;
 }
 

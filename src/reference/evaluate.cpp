@@ -341,7 +341,8 @@ Node bound_node(const Node& node, const Tensors& operands, const Bindings& sizes
 
 Tensors evaluate(const Node& node, const Tensors& operands) {
   // Only a nested graph can leave the shape of a result open, and it does not need it.
-  const Evaluator evaluator{operands, is_static(node.shape()) ? to_extents(node.shape()) : Extents{}};
+  const Evaluator evaluator{operands,
+                            is_static(node.shape()) ? to_extents(node.shape()) : Extents{}};
   Tensors results = std::visit([&](const auto& op) { return Tensors{evaluator(op)}; }, node.op);
   for (std::size_t port = 0; port < results.size(); ++port) {
     results[port] = results[port].cast(node.results[port].element);
@@ -368,7 +369,8 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs) {
       continue;
     }
     const Tensors operands = look_up(node->operands);
-    own = sizes.empty() ? evaluate(*node, operands) : evaluate(bound_node(*node, operands, sizes), operands);
+    own = sizes.empty() ? evaluate(*node, operands)
+                        : evaluate(bound_node(*node, operands, sizes), operands);
     if (const auto* const extent = node->as<Extent>()) {
       sizes[extent->symbol] = own.front().values<int64_t>().front();
       open = with_bindings(open, sizes);

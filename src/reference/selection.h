@@ -7,6 +7,7 @@ namespace tenon {
 
 Tensor sorted_positions(const Sort& op, const Tensor& keys, const Extents& shape);
 Tensor scattered(const Scatter& op, const Tensor& data, const Tensor& rows, const Tensor& updates);
-Tensor suppressed(const Suppress& op, const Tensor& scores, const Tensor& boxes, const Tensor& rules);
+Tensor suppressed(const Suppress& op, const Tensor& scores, const Tensor& boxes,
+                  const Tensor& rules);
 
 }  // namespace tenon

@@ -43,6 +43,11 @@ TEST_F(Selections, SortsStably) {
                 top_elements(builder(), input({2, 5000}), 1, 7, true).values});
 }
 
+TEST_F(Selections, SortsLinesOfManyPieces) {
+  expect_exact({sorted_order(builder(), input({17001}, DataType::i16), 0),
+                top_elements(builder(), input({35000}), 0, 9, true).positions});
+}
+
 TEST_F(Selections, SortsNaNAsTheGreatestAndZerosAsEqual) {
   const Formula keys =
       input(Tensor::from<float>({7}, {NAN, 0.0F, INFINITY, -0.0F, -NAN, -INFINITY, 0.0F}));

@@ -74,9 +74,12 @@ TEST(Sizes, ThatBreakARuleAreErrorsThatNameTheNode) {
 }
 
 TEST(Sizes, OfAFedAxisHoldOnlyForTheSampleThatTheEngineWasBuiltWith) {
-  const Model model = Model::parse(tf::placeholder("x", {2, 2}) + fed_integers("axes", "dim { size: 1 }") + tf::node("y", "Sum", {"x", "axes"}));
+  const Model model =
+      Model::parse(tf::placeholder("x", {2, 2}) + fed_integers("axes", "dim { size: 1 }") +
+                   tf::node("y", "Sum", {"x", "axes"}));
   BuildOptions options = quick_options();
-  EXPECT_THAT(error_of([&] { build(model, options); }), HasSubstr("must be known when the engine is built"));
+  EXPECT_THAT(error_of([&] { build(model, options); }),
+              HasSubstr("must be known when the engine is built"));
 
   NamedTensors inputs{{"x", counting({2, 2})}, {"axes", integer(-1).reshaped({1})}};
   options.samples = inputs;

@@ -42,7 +42,7 @@ constexpr std::string_view every_op =
   return %0, %0
 }} : bool[], bool[]
 %15 = scan %7 {combine=add, axis=1} : f32[$n, 3]
-%16 = sort %15 {axis=0, descending=true, count=min($n, 2)} : i32[min($n, 2), 3]
+%16 = sort %15 {axis=0, descending=true, count=min($n, 2), run=1} : i32[min($n, 2), 3]
 %17 = input {label="boxes", type=f32[$n, 3, 4]} : f32[$n, 3, 4]
 %18 = suppress %7, %17, %15 {limit=3, gives_scores=false} : i32[$n, 3]
 %19 = cast %18 {to=i64} : i64[$n, 3]

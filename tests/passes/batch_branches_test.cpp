@@ -44,7 +44,8 @@ Graph make_graph(const Detector& detector) {
       boxes = {builder, builder.add(Gather{0}, {boxes, positions})};
       scores = {builder, builder.add(Gather{0}, {scores, positions})};
     };
-    keep(true_positions(builder, scores.number(detector.thresholds_differ ? 0.3 * label : -0.5) < scores));
+    keep(true_positions(builder,
+                        scores.number(detector.thresholds_differ ? 0.3 * label : -0.5) < scores));
     boxes = clamp(boxes, -0.5, 0.75);
     if (detector.scores_depend_on_each_other) {
       scores = {builder, scan(builder, F::min, scores, 0)};
@@ -52,8 +53,9 @@ Graph make_graph(const Detector& detector) {
     keep(true_positions(builder, column(boxes, 0) < column(boxes, 2)));
 
     const Expr most = detector.limits_differ ? 3 + label : 5;
-    const Survivors survivors = suppress(builder, unsqueeze(builder, scores, {0}), unsqueeze(builder, boxes, {0}), most,
-                                         {number(0.2), number(-HUGE_VAL), number(0)});
+    const Survivors survivors =
+        suppress(builder, unsqueeze(builder, scores, {0}), unsqueeze(builder, boxes, {0}), most,
+                 {number(0.2), number(-HUGE_VAL), number(0)});
     const Value positions = squeeze(builder, survivors.positions, {0});
     const Expr length = builder.extent(count_true(builder, is_survivor(builder, positions)), most);
     keep(chosen_positions.emplace_back(prefix_of(builder, positions, 0, length)));
@@ -77,7 +79,8 @@ Graph static_graph(const Detector& detector) {
 
 template <typename T>
 std::ptrdiff_t count_ops(const Graph& graph) {
-  return std::ranges::count_if(graph.nodes(), [](const auto& node) { return std::holds_alternative<T>(node->op); });
+  return std::ranges::count_if(
+      graph.nodes(), [](const auto& node) { return std::holds_alternative<T>(node->op); });
 }
 
 TEST(BatchBranches, LeavesOneSuppressionAndNoFilters) {
@@ -89,12 +92,15 @@ TEST(BatchBranches, LeavesOneSuppressionAndNoFilters) {
 }
 
 TEST(BatchBranches, BatchesFiltersThatMustStay) {
-  EXPECT_EQ(count_ops<Suppress>(static_graph({.scores_depend_on_each_other = true, .thresholds_differ = true})), 1);
+  EXPECT_EQ(count_ops<Suppress>(
+                static_graph({.scores_depend_on_each_other = true, .thresholds_differ = true})),
+            1);
 }
 
 TEST(BatchBranches, KeepsTheResultsHoweverTheBranchesDiffer) {
   for_each_seed(test_device().kind == Device::Kind::cpu ? 40 : 3, [](Random& random) {
-    const Graph graph = make_graph({random.between(1, 5), random.one_in(3), random.one_in(3), random.one_in(3), random.one_in(3)});
+    const Graph graph = make_graph({random.between(1, 5), random.one_in(3), random.one_in(3),
+                                    random.one_in(3), random.one_in(3)});
     const std::vector<Tensor> inputs = random_inputs(graph, random.seed());
     EXPECT_EQ(build_and_run(graph, inputs, test_device()), evaluate(graph, inputs));
   });

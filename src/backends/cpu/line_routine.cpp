@@ -15,8 +15,11 @@ LineRoutine::LineRoutine(const Job& job, DataType result_type)
       result_length_(job.kernel.result.shape[2]),
       size_(static_cast<int64_t>(size_of(job.kernel.operands[0].type()))),
       result_size_(static_cast<int64_t>(size_of(result_type))),
-      line_bytes_(round_up(std::max(length_ * size_, result_length_ * result_size_), std::max(size_, result_size_))),
-      rows_per_task_(Tiling({1, rows_, std::max(length_, result_length_)}, max_tile_elements, max_tile_elements).tile_rows()) {
+      line_bytes_(round_up(std::max(length_ * size_, result_length_ * result_size_),
+                           std::max(size_, result_size_))),
+      rows_per_task_(Tiling({1, rows_, std::max(length_, result_length_)}, max_tile_elements,
+                            max_tile_elements)
+                         .tile_rows()) {
   reserve(std::max(operand_.scratch_bytes(), result_.scratch_bytes()));
   lines_ = reserve(rows_per_task_ * line_bytes_);
   set_task_count(ceil_div(rows_, rows_per_task_));
@@ -42,7 +45,8 @@ void LineRoutine::run(int64_t task, Addresses buffers, std::byte* scratch) const
     transform({first_row + row, lines + row * line_bytes_, buffers, scratch});
   }
   for (int64_t column = 0; column < result_length_; column += max_tile_elements) {
-    result_.run(tile_at(column, result_length_), {lines + column * result_size_, line_bytes_ / result_size_}, buffers, scratch);
+    result_.run(tile_at(column, result_length_),
+                {lines + column * result_size_, line_bytes_ / result_size_}, buffers, scratch);
   }
 }
 

@@ -22,7 +22,8 @@ class ScatterRoutine : public Routine {
         columns_(job.kernel.result.shape[2]),
         type_(job.kernel.operands[0].type()),
         stored_type_(job.kernel.operands[2].instructions.back().type),
-        combine_(problem.combine == Scatter::replace ? nullptr : scalar_loop(problem.combine, type_)),
+        combine_(problem.combine == Scatter::replace ? nullptr
+                                                     : scalar_loop(problem.combine, type_)),
         tiling_(end_to_end(job.kernel.result).shape, 1, max_tile_elements) {
     reserve(std::max(data_.scratch_bytes(), result_.scratch_bytes()));
     totals_ = reserve(max_tile_elements * size_of(type_));
@@ -38,15 +39,18 @@ class ScatterRoutine : public Routine {
     std::byte* const totals = scratch + totals_;
     std::memcpy(totals, data_.run(tile, {}, buffers, scratch).data, tile.columns * size_of(type_));
 
-    const std::span rows(reinterpret_cast<const int64_t*>(rows_.row(buffers, group)), update_count_);
+    const std::span rows(reinterpret_cast<const int64_t*>(rows_.row(buffers, group)),
+                         update_count_);
     const int64_t first_row = start / columns_;
     const int64_t last_row = (end - 1) / columns_;
     for (int64_t update = std::ranges::lower_bound(rows, first_row) - rows.begin();
-         update < update_count_ && rows[update] >= first_row && rows[update] <= last_row; ++update) {
+         update < update_count_ && rows[update] >= first_row && rows[update] <= last_row;
+         ++update) {
       const int64_t row_start = rows[update] * columns_;
       const int64_t first = std::max(row_start, start);
       take(updates_.row(buffers, group, update) + (first - row_start) * size_of(stored_type_),
-           totals + (first - start) * size_of(type_), std::min(row_start + columns_, end) - first, scratch);
+           totals + (first - start) * size_of(type_), std::min(row_start + columns_, end) - first,
+           scratch);
     }
     result_.run(tile, {totals, tile.columns}, buffers, scratch);
   }

@@ -79,8 +79,20 @@ CudaTactic selection_tactic(const Job& job, const Sorting& problem) {
   const Program& keys = job.kernel.operands[0];
   const int64_t length = keys.shape[2];
   const bool counts = keys.type() == DataType::boolean;
-  // Every block reads its whole row, so a long row is cut into fewer and longer pieces.
-  const int items = counts ? 8 : (length > 65536 ? 2 : 1);
+  if (problem.run > 1) {
+    constexpr int threads = 128;
+    return tactic_for(job, {.header = "sort.cuh",
+                            .kernel = "merge",
+                            .settings = fmt::format("{}, {}, {}", line_config(job, threads, 1),
+                                                    problem.descending, problem.run),
+                            .operands{"Operand"},
+                            .grid{ceil_div(product(keys.shape), threads), threads},
+                            .steps = 10 * length / problem.run});
+  }
+  // Short pieces spread a few rows over more of the device; long ones are less work in all.
+  const bool fills_device = product(keys.shape) > int64_t{1024} * job.target.multiprocessors;
+  const int sorted_items = fills_device ? 2 : 1;
+  const int items = counts ? 8 : sorted_items;
   const int threads = threads_for(length, items, 1024);
   const int piece = threads * items;
   const int slot_bytes = (size_of(keys.type()) == 8 ? 16 : 8) + 4;

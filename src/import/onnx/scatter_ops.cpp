@@ -11,8 +11,11 @@ namespace {
 using F = ScalarFunction;
 
 F read_reduction(const NodeReader& node) {
-  static const std::map<std::string, F> reductions{
-      {"none", Scatter::replace}, {"add", F::add}, {"mul", F::mul}, {"min", F::min}, {"max", F::max}};
+  static const std::map<std::string, F> reductions{{"none", Scatter::replace},
+                                                   {"add", F::add},
+                                                   {"mul", F::mul},
+                                                   {"min", F::min},
+                                                   {"max", F::max}};
   const auto name = node.attribute_or<std::string>("reduction", "none");
   if (!reductions.contains(name)) {
     throw error("there is no reduction '{}'", name);
@@ -21,7 +24,8 @@ F read_reduction(const NodeReader& node) {
 }
 
 Value import_scatter_nd(Builder& builder, const NodeReader& node) {
-  return scatter_nd(builder, read_reduction(node), node.input(0), node.input(1), node.input(2), true);
+  return scatter_nd(builder, read_reduction(node), node.input(0), node.input(1), node.input(2),
+                    true);
 }
 
 Value import_scatter_elements(Builder& builder, const NodeReader& node) {
@@ -40,7 +44,8 @@ Value import_cum_sum(Builder& builder, const NodeReader& node) {
 std::vector<Value> import_top_k(Builder& builder, const NodeReader& node) {
   const Expr count = node.has_input(1) ? node.size(1) : node.attribute<int64_t>("k");
   const int axis = normalize_axis(node.attribute_or<int64_t>("axis", -1), node.input(0).rank());
-  const auto [values, positions] = top_elements(builder, node.input(0), axis, count, node.flag("largest", true));
+  const auto [values, positions] =
+      top_elements(builder, node.input(0), axis, count, node.flag("largest", true));
   return {values, cast(builder, positions, DataType::i64)};
 }
 
@@ -52,12 +57,9 @@ Value import_non_zero(Builder& builder, const NodeReader& node) {
 
 ImporterTable onnx_scatter_importers() {
   return {
-      {"CumSum", import_cum_sum},
-      {"NonZero", import_non_zero},
-      {"Scatter", import_scatter_elements},
-      {"ScatterElements", import_scatter_elements},
-      {"ScatterND", import_scatter_nd},
-      {"TopK", import_top_k},
+      {"CumSum", import_cum_sum},           {"NonZero", import_non_zero},
+      {"Scatter", import_scatter_elements}, {"ScatterElements", import_scatter_elements},
+      {"ScatterND", import_scatter_nd},     {"TopK", import_top_k},
   };
 }
 

@@ -21,13 +21,15 @@ Value read_coordinates(Builder& builder, const NodeReader& node, int number) {
 Value import_scatter_nd(Builder& builder, const NodeReader& node) {
   const F combine = node.input(1).element() == DataType::boolean ? F::logical_or : F::add;
   const Value zeros = broadcast_to(builder, node[1].number(0), node.sizes(2));
-  return scatter_nd(builder, combine, zeros, read_coordinates(builder, node, 0), node.input(1), false);
+  return scatter_nd(builder, combine, zeros, read_coordinates(builder, node, 0), node.input(1),
+                    false);
 }
 
 Importer tensor_scatter(F combine) {
   return [combine](Builder& builder, const NodeReader& node) {
     const bool subtracts = combine == F::sub;
-    return scatter_nd(builder, subtracts ? F::add : combine, node.input(0), read_coordinates(builder, node, 1),
+    return scatter_nd(builder, subtracts ? F::add : combine, node.input(0),
+                      read_coordinates(builder, node, 1),
                       subtracts ? node[2].call(F::neg) : node[2], false);
   };
 }
@@ -71,17 +73,19 @@ double finite_identity(F combine, DataType type) {
   if (!is_real(type) || std::isfinite(identity)) {
     return identity;
   }
-  static const std::map<DataType, double> largest{{DataType::f16, 0x1.ffcp15},
-                                                  {DataType::bf16, 0x1.fep127},
-                                                  {DataType::f32, std::numeric_limits<float>::max()},
-                                                  {DataType::f64, std::numeric_limits<double>::max()}};
+  static const std::map<DataType, double> largest{
+      {DataType::f16, 0x1.ffcp15},
+      {DataType::bf16, 0x1.fep127},
+      {DataType::f32, std::numeric_limits<float>::max()},
+      {DataType::f64, std::numeric_limits<double>::max()}};
   return std::copysign(largest.at(type), identity);
 }
 
 Importer unsorted_segments(F combine) {
   return [combine](Builder& builder, const NodeReader& node) {
     const Value data = node.input(0);
-    const Value start = rows_of(builder, finite_identity(combine, data.element()), node.size(2), node.input(1), data);
+    const Value start = rows_of(builder, finite_identity(combine, data.element()), node.size(2),
+                                node.input(1), data);
     return scatter_rows(builder, combine, start, node.input(1), data);
   };
 }
@@ -90,7 +94,8 @@ Importer unsorted_segments(F combine) {
 enum class Divisor : std::uint8_t { one, length, root_of_length };
 
 /// Reduces the runs of rows that have one id. A segment without rows gives 0, or 1 as a product.
-Value reduce_segments(Builder& builder, F combine, Divisor divisor, Value data, Value ids, const std::optional<Expr>& given_count) {
+Value reduce_segments(Builder& builder, F combine, Divisor divisor, Value data, Value ids,
+                      const std::optional<Expr>& given_count) {
   if (ids.rank() != 1) {
     throw error("the segment ids must be a vector, not {}", ids);
   }

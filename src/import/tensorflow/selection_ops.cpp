@@ -19,7 +19,8 @@ Value read_vector(const NodeReader& node, int number) {
 Importer cumulative(F combine) {
   return [combine](Builder& builder, const NodeReader& node) {
     const int axis = normalize_axis(node.integer(1), node.input(0).rank());
-    return scan(builder, combine, node.input(0), axis, {node.flag("exclusive"), node.flag("reverse")});
+    return scan(builder, combine, node.input(0), axis,
+                {node.flag("exclusive"), node.flag("reverse")});
   };
 }
 
@@ -33,20 +34,27 @@ std::vector<Value> import_top_k(Builder& builder, const NodeReader& node) {
 Value import_nth_element(Builder& builder, const NodeReader& node) {
   const int axis = normalize_axis(-1, node.input(0).rank());
   const Expr rank = node.size(1);
-  const Value best = top_elements(builder, node.input(0), axis, rank + 1, node.flag("reverse")).values;
-  return squeeze(builder, slice(builder, best, axis, {checked_position(builder, rank, best.shape()[axis]), 1}), {axis});
+  const Value best =
+      top_elements(builder, node.input(0), axis, rank + 1, node.flag("reverse")).values;
+  return squeeze(
+      builder, slice(builder, best, axis, {checked_position(builder, rank, best.shape()[axis]), 1}),
+      {axis});
 }
 
 Value import_invert_permutation(Builder& builder, const NodeReader& node) {
   return cast(builder, sorted_order(builder, read_vector(node, 0), 0), node.input(0).element());
 }
 
-Value import_where(Builder& builder, const NodeReader& node) { return nonzero_coordinates(builder, node.input(0)); }
+Value import_where(Builder& builder, const NodeReader& node) {
+  return nonzero_coordinates(builder, node.input(0));
+}
 
 std::vector<Value> import_dynamic_partition(Builder& builder, const NodeReader& node) {
   const Value data = node.input(0);
   const Shape& places = node.input(1).shape();
-  const auto failure = [&] { return error("the partitions {} do not fit {}", node.input(1), data); };
+  const auto failure = [&] {
+    return error("the partitions {} do not fit {}", node.input(1), data);
+  };
   if (count_of(places) > data.rank()) {
     throw failure();
   }
@@ -71,8 +79,10 @@ std::vector<Value> import_list_diff(Builder& builder, const NodeReader& node) {
   const Expr& start = excluded.shape()[0];
   const Value firsts = first_occurrences(builder, concatenate(builder, {excluded, values}, 0));
   const Formula last_excluded(builder, dimension_value(builder, start - 1, DataType::i32));
-  const Value kept = true_positions(builder, last_excluded < slice(builder, firsts, 0, {start, values.shape()[0]}));
-  return {builder.add(Gather{0}, {values, kept}), cast(builder, kept, node.attribute_or("out_idx", DataType::i32))};
+  const Value kept = true_positions(
+      builder, last_excluded < slice(builder, firsts, 0, {start, values.shape()[0]}));
+  return {builder.add(Gather{0}, {values, kept}),
+          cast(builder, kept, node.attribute_or("out_idx", DataType::i32))};
 }
 
 std::vector<Value> import_unique(Builder& builder, const NodeReader& node) {
@@ -81,10 +91,12 @@ std::vector<Value> import_unique(Builder& builder, const NodeReader& node) {
   const Formula firsts(builder, cast(builder, first_occurrences(builder, values), DataType::i64));
   const Value is_first = firsts.call(F::equal, positions_along(builder, values.shape(), 0));
   const Value distinct = builder.add(Gather{0}, {values, true_positions(builder, is_first)});
-  const Value ranks = scan(builder, F::add, cast(builder, is_first, index_type), 0, {.exclusive = true});
+  const Value ranks =
+      scan(builder, F::add, cast(builder, is_first, index_type), 0, {.exclusive = true});
   const Value places = builder.add(Gather{0}, {ranks, firsts});
-  const Value counts = scatter_rows(builder, F::add, broadcast_to(builder, builder.scalar(index_type, 0), distinct.shape()),
-                                    places, broadcast_to(builder, builder.scalar(index_type, 1), values.shape()));
+  const Value counts = scatter_rows(
+      builder, F::add, broadcast_to(builder, builder.scalar(index_type, 0), distinct.shape()),
+      places, broadcast_to(builder, builder.scalar(index_type, 1), values.shape()));
   return {distinct, places, counts};
 }
 

@@ -18,4 +18,17 @@ void give_result(const Parameters& parameters, Index group, Index row, Index col
   evaluate<Result>(parameters, Point<3>{{group, row, column}}, accumulator);
 }
 
+/// How many of the places below `count` pass a test that the first ones pass and the others fail.
+template <typename Test>
+Index count_leading(Index count, const Test& passes) {
+  Index low = 0;
+  for (Index high = count; low < high;) {
+    const Index middle = low + (high - low) / 2;
+    const bool passed = passes(middle);
+    low = passed ? middle + 1 : low;
+    high = passed ? high : middle;
+  }
+  return low;
+}
+
 }  // namespace tenon

@@ -19,7 +19,8 @@ Prefix<T> prefix_in_warp(T own) {
     const T other = ptx::from_lane(prefix.total, apart);
     const bool is_upper = (threadIdx.x & apart) != 0;
     prefix.before = is_upper ? Combine::apply(other, prefix.before) : prefix.before;
-    prefix.total = is_upper ? Combine::apply(other, prefix.total) : Combine::apply(prefix.total, other);
+    prefix.total =
+        is_upper ? Combine::apply(other, prefix.total) : Combine::apply(prefix.total, other);
   }
   return prefix;
 }
@@ -35,8 +36,10 @@ Prefix<T> prefix_in_block(T own, T* shared) {
       shared[warp] = prefix.total;
     }
     __syncthreads();
-    const Prefix<T> warps = prefix_in_warp<Combine>(lane < threads / warp_size ? shared[lane] : Combine::identity());
-    prefix = {Combine::apply(ptx::from_lane(warps.before, lane ^ warp), prefix.before), warps.total};
+    const Prefix<T> warps =
+        prefix_in_warp<Combine>(lane < threads / warp_size ? shared[lane] : Combine::identity());
+    prefix = {Combine::apply(ptx::from_lane(warps.before, lane ^ warp), prefix.before),
+              warps.total};
     __syncthreads();
   }
   return prefix;
@@ -65,7 +68,8 @@ void scan_line(const Read& read, const Take& take) {
       elements[item] = first + item < config.length ? read(first + item) : Combine::identity();
       own = Combine::apply(own, elements[item]);
     }
-    const Prefix<T> prefix = prefix_in_block<config.threads, Combine>(own, reinterpret_cast<T*>(ptx::shared_memory()));
+    const Prefix<T> prefix =
+        prefix_in_block<config.threads, Combine>(own, reinterpret_cast<T*>(ptx::shared_memory()));
     T before = Combine::apply(carried, prefix.before);
     carried = Combine::apply(carried, prefix.total);
 #pragma unroll
@@ -93,7 +97,8 @@ void scan(const Parameters& parameters) {
 /// A thread for each row.
 template <LineConfig config, typename Combine, typename Operand, typename Result>
 void scan_alone(const Parameters& parameters) {
-  const Index row = static_cast<Index>(blockIdx.x) * config.threads + static_cast<Index>(threadIdx.x);
+  const Index row =
+      static_cast<Index>(blockIdx.x) * config.threads + static_cast<Index>(threadIdx.x);
   await_operands(parameters);
   auto total = Combine::identity();
   for (Index column = 0; column < config.length && row < config.rows; ++column) {

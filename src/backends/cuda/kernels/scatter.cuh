@@ -16,7 +16,8 @@ struct ScatterConfig {
 struct Replace {};
 
 /// A thread for each result, which searches the sorted rows for its own updates.
-template <ScatterConfig config, typename Combine, typename Data, typename Rows, typename Updates, typename Result>
+template <ScatterConfig config, typename Combine, typename Data, typename Rows, typename Updates,
+          typename Result>
 void scatter(const Parameters& parameters) {
   Index group = static_cast<Index>(blockIdx.x) * config.threads + static_cast<Index>(threadIdx.x);
   const Index column = take_digit(group, config.columns);
@@ -26,14 +27,9 @@ void scatter(const Parameters& parameters) {
     return;
   }
   const auto first_update_from = [&](Index wanted) {
-    Index low = 0;
-    for (Index high = config.updates; low < high;) {
-      const Index middle = low + (high - low) / 2;
-      const bool is_below = element_of<Rows>(parameters, group, middle) < wanted;
-      low = is_below ? middle + 1 : low;
-      high = is_below ? high : middle;
-    }
-    return low;
+    return count_leading(config.updates, [&](Index update) {
+      return element_of<Rows>(parameters, group, update) < wanted;
+    });
   };
   const Index first = first_update_from(row);
   const Index end = first_update_from(row + 1);

@@ -22,7 +22,9 @@ void partition(const Parameters& parameters) {
   for (Index column = threadIdx.x; column < config.length; column += config.threads) {
     own += leads(column);
   }
-  const int leaders = prefix_in_block<config.threads, Counting>(own, reinterpret_cast<int*>(ptx::shared_memory())).total;
+  const int leaders =
+      prefix_in_block<config.threads, Counting>(own, reinterpret_cast<int*>(ptx::shared_memory()))
+          .total;
   scan_line<config, Counting>(leads, [&](Index column, int is_leader, int leaders_before) {
     const Index rank = is_leader != 0 ? leaders_before : leaders + (column - leaders_before);
     if (rank < config.result_length) {
@@ -69,20 +71,6 @@ void sort_in_block(Element* elements) {
   __syncthreads();
 }
 
-/// How many of `count` sorted elements, a power of two, precede `element`.
-template <int count, typename Element>
-int place_among(const Element* sorted, const Element& element) {
-  if (sorted[count - 1].precedes(element)) {
-    return count;
-  }
-  int place = 0;
-#pragma unroll
-  for (int step = count / 2; step > 0; step /= 2) {
-    place += sorted[place + step - 1].precedes(element) ? step : 0;
-  }
-  return place;
-}
-
 /// Each block sorts one piece of a row, and finds where the row's other elements fall within it.
 /// That gives its own elements their final ranks, so blocks need not talk to each other.
 template <LineConfig config, bool descending, typename Operand, typename Result>
@@ -101,7 +89,8 @@ void sort(const Parameters& parameters) {
   await_operands(parameters);
 
   for (int slot = threadIdx.x; slot < piece; slot += config.threads) {
-    sorted[slot] = start + slot < config.length ? element_at(start + slot) : Element{{}, Element::nowhere};
+    sorted[slot] =
+        start + slot < config.length ? element_at(start + slot) : Element{{}, Element::nowhere};
     gaps[slot] = 0;
   }
   sort_in_block<piece, config.threads>(sorted);
@@ -111,9 +100,11 @@ void sort(const Parameters& parameters) {
   if constexpr (pieces > 1) {
     for (Index column = threadIdx.x; column < config.length; column += config.threads) {
       const bool is_own = column >= start && column < start + piece;
-      const int place = is_own ? piece : place_among<piece>(sorted, element_at(column));
-      if (place < piece) {
-        atomicAdd(gaps + place, 1);
+      const Element other = element_at(column);
+      if (!is_own && other.precedes(sorted[piece - 1])) {
+        atomicAdd(gaps + count_leading(piece - 1,
+                                       [&](Index slot) { return sorted[slot].precedes(other); }),
+                  1);
       }
     }
     __syncthreads();
@@ -129,6 +120,30 @@ void sort(const Parameters& parameters) {
     if (position != Element::nowhere && slot + others_before < config.result_length) {
       give_result<Result>(parameters, 0, row, slot + others_before, position);
     }
+  }
+}
+
+/// Merges sorted runs. A thread for each element, whose rank is the sum of its places in all runs.
+template <LineConfig config, bool descending, Index run, typename Operand, typename Result>
+void merge(const Parameters& parameters) {
+  using Element = Ranked<typename Operand::Value, descending>;
+  Index row = static_cast<Index>(blockIdx.x) * config.threads + static_cast<Index>(threadIdx.x);
+  const Index column = take_digit(row, config.length);
+  const auto element_at = [&](Index place) {
+    return Element{element_of<Operand>(parameters, 0, row, place), static_cast<int>(place)};
+  };
+  await_operands(parameters);
+  if (row >= config.rows) {
+    return;
+  }
+  const Element own = element_at(column);
+  Index rank = 0;
+  for (Index start = 0; start < config.length && rank < config.result_length; start += run) {
+    rank +=
+        count_leading(run, [&](Index place) { return element_at(start + place).precedes(own); });
+  }
+  if (rank < config.result_length) {
+    give_result<Result>(parameters, 0, row, rank, own.position);
   }
 }
 
