@@ -28,7 +28,7 @@ target_link_libraries(tenon PRIVATE tenon_schemas fmt::fmt hwy::hwy ${XXHASH_LIB
                                     Threads::Threads ${CMAKE_DL_LIBS})
 
 # These loops are written for the compiler's vectoriser and unroller.
-file(GLOB hot_loops backends/cpu/kernels/*.cpp base/element.cpp ir/rearrange.cpp ir/scalar.cpp)
+file(GLOB hot_loops backends/cpu/kernels/*.cpp backends/cpu/tile*.cpp base/element.cpp ir/rearrange.cpp ir/scalar.cpp)
 set_source_files_properties(
   ${hot_loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/scalar_math.h"
 
@@ -41,6 +42,10 @@ std::optional<DataType> data_type_named(std::string_view name) {
 }
 
 void convert_elements(DataType from, const void* source, DataType to, void* target, int64_t count) {
+  if (from == to && count > 0) {
+    std::memmove(target, source, count * size_of(from));
+    return;
+  }
   with_element_type(from, [&]<typename From>(From) {
     with_element_type(to, [&]<typename To>(To) {
       const auto* const first = static_cast<const From*>(source);

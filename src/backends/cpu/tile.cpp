@@ -41,9 +41,11 @@ TileExpr::TileExpr(const Expr& value, std::span<const int64_t> shape)
 int64_t TileExpr::at_row(const Tile& tile, int64_t row) const {
   auto position = tile.origin;
   position[rank_ - 2] += row;
-  return outer_terms_.evaluate(position) + row_terms_.evaluate(position) +
-         column_terms_.evaluate(position) + position[rank_ - 2] * row_stride_ +
-         position[rank_ - 1] * column_stride_;
+  const auto value = [&](const Expr& terms) {
+    return terms.is_constant() ? terms.constant() : terms.evaluate(position);
+  };
+  return value(outer_terms_) + value(row_terms_) + value(column_terms_) +
+         position[rank_ - 2] * row_stride_ + position[rank_ - 1] * column_stride_;
 }
 
 void TileExpr::fill_row(const Tile& tile, int64_t row, int64_t* values) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 namespace tenon::cpu {
 namespace {
@@ -14,7 +15,13 @@ std::byte* row_of(Plane plane, int64_t row, int64_t element_size) {
   return static_cast<std::byte*>(plane.data) + row * plane.stride * element_size;
 }
 
-int64_t size(DataType type) { return static_cast<int64_t>(size_of(type)); }
+int64_t size(DataType type) {
+  return with_element_type(type, [](auto zero) { return int64_t{sizeof(zero)}; });
+}
+
+bool is_selection(const Instruction& instruction) {
+  return instruction.kind == Kind::apply && instruction.function == ScalarFunction::select;
+}
 
 }  // namespace
 
@@ -94,6 +101,11 @@ class TileProgram::Run {
     const Plane result = step.written_to >= 0 ? place_of(steps_[step.written_to])
                                               : Plane{scratch_ + step.slot,
                                                       step.by_row && !step.spreads ? 1 : columns_};
+    if (is_selection(step.instruction) && !step.by_row &&
+        steps_[step.instruction.operands[0]].by_row) {
+      select_rows(step, result);
+      return result;
+    }
     if (kind == Kind::apply) {
       std::array<Plane, 3> operands{};
       std::ranges::transform(step.instruction.operands, operands.begin(),
@@ -105,6 +117,15 @@ class TileProgram::Run {
       execute_row(step, row, row_of(result, row, size(step.type)));
     }
     return result;
+  }
+
+  void select_rows(const Step& step, Plane result) const {
+    const int64_t element_size = size(step.type);
+    for (int64_t row = 0; row < tile_.rows; ++row) {
+      const int chosen = step.instruction.operands[*operand_row(step, row) != std::byte{0} ? 1 : 2];
+      std::memmove(row_of(result, row, element_size), row_of(planes_[chosen], row, element_size),
+                   tile_.columns * element_size);
+    }
   }
 
   void execute_row(const Step& step, int64_t row, std::byte* result) {
@@ -303,8 +324,10 @@ void TileProgram::find_row_values() {
                   std::ranges::all_of(step.instruction.operands, is_same_in_columns);
     const bool copies_rows = kind == Kind::gather && same_guards &&
                              step.offset.has_column_stride() && step.offset.column_stride() == 1;
-    for (const int operand : step.instruction.operands) {
-      steps_[operand].spreads |= steps_[operand].by_row && !step.by_row && !copies_rows;
+    // Such a position or condition picks a whole row.
+    const bool picks_rows = copies_rows || is_selection(step.instruction);
+    for (const int operand : step.instruction.operands | std::views::drop(picks_rows ? 1 : 0)) {
+      steps_[operand].spreads |= steps_[operand].by_row && !step.by_row;
     }
   }
   steps_.back().spreads |= steps_.back().by_row;
