@@ -1,8 +1,10 @@
 #include "compose/control.h"
 
+#include <set>
 #include <span>
 
 #include "compose/math.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 
 namespace tenon {
@@ -35,16 +37,103 @@ Values choose_among(Builder& builder, const Values& operands, std::span<const Br
   return add_all(builder, choice, all);
 }
 
+/// An axis of a result along which the branches differ, and the further result that has its extent.
+struct OpenAxis {
+  int result;
+  int axis;
+  int extent_result;
+};
+
+/// The type that a result should have in all branches: one that means something outside them.
+TensorType common_type(const std::vector<Branch>& branches, int result) {
+  std::optional<Value> model;
+  for (const Branch& branch : branches) {
+    const Value value = branch.results[result];
+    if ((!model || is_blank(*model)) && !is_local_to(branch.closure.graph(), value.shape())) {
+      model = value;
+    }
+  }
+  if (!model) {
+    throw error("the shape of its result depends on data within each of its branches");
+  }
+  return model->type();
+}
+
+/// Gives one result the same type in all branches, by padding where their extents differ.
+void reconcile(std::vector<Branch>& branches, int result, std::vector<OpenAxis>& open_axes) {
+  TensorType type = common_type(branches, result);
+  std::set<int> differing;
+  for (Branch& branch : branches) {
+    Value& value = branch.results[result];
+    if (is_blank(value) && type.rank() > 0) {
+      value = with_slice_shape(branch.closure.builder(), value,
+                               {type.shape.begin() + 1, type.shape.end()});
+    }
+    for (int axis = 0; axis < type.rank() && value.rank() == type.rank(); ++axis) {
+      const Expr& extent = value.shape()[axis];
+      if (!is_local_to(branch.closure.graph(), {extent}) &&
+          (differing.contains(axis) || provably_different(extent, type.shape[axis]))) {
+        differing.insert(axis);
+        type.shape[axis] = max(type.shape[axis], extent);
+      }
+    }
+  }
+  for (const int axis : differing) {
+    open_axes.push_back({result, axis, count_of(branches.front().results)});
+    for (Branch& branch : branches) {
+      const Value value = branch.results[result];
+      const Expr extent = axis < value.rank() ? value.shape()[axis] : 0;
+      branch.results.push_back(dimension_value(branch.closure.builder(), extent));
+    }
+  }
+  for (Branch& branch : branches) {
+    Builder& builder = branch.closure.builder();
+    const Value value = branch.results[result];
+    Shape after(value.rank(), 0);
+    for (const int axis : value.rank() == type.rank() ? differing : std::set<int>{}) {
+      after[axis] = type.shape[axis] - value.shape()[axis];
+    }
+    branch.results[result] =
+        conformed(builder, pad(builder, value, Shape(value.rank(), 0), after), type,
+                  [&] { return error("its branches give {} and {}", type, value); });
+  }
+}
+
 }  // namespace
 
-Values choose_branch(Builder& builder, Value number, const std::vector<Branch>& branches) {
+Value conformed(Builder& builder, Value value, const TensorType& type,
+                const std::function<Error()>& failure) {
+  if (value.element() != type.element || value.rank() != type.rank()) {
+    throw failure();
+  }
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    builder.require_equal(value.shape()[axis], type.shape[axis], failure);
+  }
+  IndexMap map = IndexMap::identity(type.shape);
+  // The requirement may be one that only a run can check.
+  map.require_within(value.shape());
+  return value.shape() == type.shape ? value : builder.view(value, map);
+}
+
+Values choose_branch(Builder& builder, Value number, std::vector<Branch> branches) {
+  const int count = count_of(branches.front().results);
+  std::vector<OpenAxis> open_axes;
+  for (int result = 0; result < count; ++result) {
+    reconcile(branches, result, open_axes);
+  }
   const Formula given(builder, cast(builder, number, DataType::i32));
   Values operands{where(given < 0.0, given.number(count_of(branches)), given)};
   for (const Branch& branch : branches) {
     const Values& arguments = branch.closure.arguments();
     operands.insert(operands.end(), arguments.begin(), arguments.end());
   }
-  return choose_among(builder, operands, branches, 0, 1);
+  Values results = choose_among(builder, operands, branches, 0, 1);
+  for (const auto& [result, axis, extent_result] : open_axes) {
+    const Expr extent = builder.extent(results[extent_result], results[result].shape()[axis]);
+    results[result] = prefix_of(builder, results[result], axis, extent);
+  }
+  results.resize(count);
+  return results;
 }
 
 Values repeat_while(Builder& builder, const Closure& step, Value condition, Values next) {

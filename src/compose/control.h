@@ -12,7 +12,12 @@ struct Branch {
 };
 
 /// The results of the branch that `number` names. One that is out of range names the last.
-Values choose_branch(Builder& builder, Value number, const std::vector<Branch>& branches);
+/// Where the branches' extents differ, the result's depends on data.
+Values choose_branch(Builder& builder, Value number, std::vector<Branch> branches);
+
+/// `value` with exactly this type. Extents that cannot be shown to be equal are required to be.
+Value conformed(Builder& builder, Value value, const TensorType& type,
+                const std::function<Error()>& failure);
 
 /// Runs a loop whose state is the first parameters of `step`, and returns its last state.
 Values repeat_while(Builder& builder, const Closure& step, Value condition, Values next);
@@ -20,6 +25,7 @@ Values repeat_while(Builder& builder, const Closure& step, Value condition, Valu
 /// An array that nothing has been written to, so that the shape of its slices is not known yet.
 Value blank_array(Builder& builder, DataType type, const Expr& length);
 bool is_blank(Value array);
+inline Shape slice_shape(Value array) { return {array.shape().begin() + 1, array.shape().end()}; }
 /// The array itself, or if it is blank, zeros with slices of this shape.
 Value with_slice_shape(Builder& builder, Value array, Shape slice);
 

@@ -96,7 +96,11 @@ int find_input(const std::vector<TensorInfo>& inputs, const std::string& name) {
   if (found == inputs.end()) {
     std::vector<std::string> names(inputs.size());
     std::ranges::transform(inputs, names.begin(), &TensorInfo::name);
-    throw error("there is no input '{}'", name).note(fmt::format("the inputs are {}", names));
+    throw error("there is no input '{}'", name)
+        .note(fmt::format("the inputs are {}", names))
+        .hint(
+            "to feed any other tensor, such as a PlaceholderWithDefault, give it a sample or a "
+            "shape when the engine is built");
   }
   return static_cast<int>(found - inputs.begin());
 }

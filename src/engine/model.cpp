@@ -32,19 +32,21 @@ ImportRequest request_for(const BuildOptions& options) {
 
 /// Unknown extents stay symbols where they can, so that the engine serves other shapes too.
 /// Some models need numbers, such as to squeeze an axis; and errors are clearer with numbers.
-Graph import_as_generally_as_possible(const ModelGraph& model, const BuildOptions& options) {
+std::shared_ptr<const EngineCore> build_as_generally_as_possible(const ModelGraph& model,
+                                                                 const BuildOptions& options,
+                                                                 const std::string& origin) {
   ImportRequest request = request_for(options);
   try {
-    return import_model(model, request, options.logger);
+    return build_core(import_model(model, request, options.logger), options, origin);
   } catch (const Error& failure) {
     if (request.inputs.empty()) {
       throw;
     }
     request.fix_extents = true;
-    Graph graph = import_model(model, request, options.logger);
+    auto core = build_core(import_model(model, request, options.logger), options, origin);
     log(options.logger, Severity::info, "the engine serves only the given shapes: {}",
         failure.what());
-    return graph;
+    return core;
   }
 }
 
@@ -75,8 +77,7 @@ const std::vector<std::filesystem::path>& Model::files() const { return graph_->
 Engine build(const Model& model, const BuildOptions& options) {
   return located(model.origin_, [&] {
     report_progress(options.logger, "importing", 0);
-    return Engine(build_core(import_as_generally_as_possible(*model.graph_, options), options,
-                             model.origin_));
+    return Engine(build_as_generally_as_possible(*model.graph_, options, model.origin_));
   });
 }
 

@@ -19,8 +19,6 @@ std::optional<int64_t> known_integer(const Outcome& outcome) {
   return known ? std::optional(known->to_vector<int64_t>().front()) : std::nullopt;
 }
 
-Shape slice_shape(Value array) { return {array.shape().begin() + 1, array.shape().end()}; }
-
 }  // namespace
 
 std::optional<int> Scope::known_branch(const Guard& guard) {
@@ -96,9 +94,6 @@ void Scope::import_conditional(const Conditional& conditional) {
     }
     return;
   }
-  for (int result = 0; result < count_of(conditional.merges); ++result) {
-    reconcile(branches, result);
-  }
   // Each Merge also tells which of its inputs it took. Where nothing asks, that is pruned.
   for (int number = 0; number < conditional.branch_count; ++number) {
     for (const auto& entry : conditional.merges) {
@@ -109,58 +104,13 @@ void Scope::import_conditional(const Conditional& conditional) {
   }
   builder_.set_sources(sources);
   const Value selector = reshape(builder_, outcomes.front().value, {});
-  const Values results = choose_branch(builder_, selector, branches);
+  const Values results = choose_branch(builder_, selector, std::move(branches));
   auto result = results.begin();
   for (const int port : {0, 1}) {
     for (const auto& entry : conditional.merges) {
       outcomes_[{entry.first, port}] = {*result++};
     }
   }
-}
-
-/// Gives one result the same type in all branches.
-void Scope::reconcile(std::vector<Branch>& branches, int result) const {
-  Value model = branches.front().results[result];
-  bool is_usable = false;
-  for (const Branch& branch : branches) {
-    const Value value = branch.results[result];
-    if (!is_usable && !is_local_to(branch.closure.graph(), value.shape())) {
-      model = value;
-      is_usable = !is_blank(value);
-    }
-  }
-  if (is_local_to(branches.front().closure.graph(), model.shape())) {
-    throw error("the shape of its result, {}, depends on data within its branches", model);
-  }
-  for (Branch& branch : branches) {
-    Builder& builder = branch.closure.builder();
-    Value& value = branch.results[result];
-    if (is_blank(value) && model.rank() > 0) {
-      value = with_slice_shape(builder, value, slice_shape(model));
-    }
-    value = conformed(branch.closure, value, model, [&] {
-      return error("its branches give {} and {}", model, value)
-          .note("they may differ only if the condition is known when the engine is built");
-    });
-  }
-}
-
-Value Scope::conformed(Closure& closure, Value value, Value model,
-                       const std::function<Error()>& failure) const {
-  // With numbers for the extents, shapes that turn out to differ can often still be served.
-  const bool prefers_numbers = job_.may_retry && value.shape() != model.shape() &&
-                               !is_local_to(closure.graph(), value.shape());
-  if (value.element() != model.element() || value.rank() != model.rank() || prefers_numbers) {
-    throw failure();
-  }
-  for (int axis = 0; axis < model.rank(); ++axis) {
-    closure.builder().require_equal(value.shape()[axis], model.shape()[axis], failure);
-  }
-  IndexMap map = IndexMap::identity(model.shape());
-  if (value.shape() != model.shape()) {
-    map.require_within(value.shape());
-  }
-  return closure.builder().view(value, map);
 }
 
 void Scope::import_frame(const Frame& frame) {
@@ -243,7 +193,7 @@ Outcomes Scope::import_as_loop(const Frame& frame, Outcomes state) {
       if (is_local_to(closure.graph(), after.shape())) {
         throw failure();
       }
-      handed_on.push_back(conformed(closure, after, before, failure));
+      handed_on.push_back(conformed(closure.builder(), after, before.type(), failure));
     }
     if (!handed_on.empty()) {
       builder_.set_sources(sources);

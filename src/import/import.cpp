@@ -127,8 +127,7 @@ class ModelImporter {
                   .regions = regions,
                   .importers = importers_of(model_.dialect),
                   .logger = logger_,
-                  .import_input = [&](TensorReference tensor) { return import_input(tensor); },
-                  .may_retry = !request_.fix_extents && !request_.inputs.empty()};
+                  .import_input = [&](TensorReference tensor) { return import_input(tensor); }};
     Scope scope(job, builder_);
     Outcomes outcomes;
     for (const auto& entry : given_) {
@@ -283,7 +282,7 @@ class ModelImporter {
     const bool hinted = hint != request_.inputs.end();
     DeclaredShape declared;
     TensorType type;
-    if (is_placeholder(node)) {
+    if (is_placeholder(node) || node.op == "PlaceholderWithDefault") {
       declared = reader.attribute_or<DeclaredShape>("shape", {});
       type.element = reader.attribute<DataType>("dtype");
     } else {

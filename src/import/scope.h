@@ -20,8 +20,6 @@ struct ImportJob {
   const Logger& logger;
   /// Adds a given tensor to the outermost graph.
   std::function<Value(TensorReference)> import_input;
-  /// Whether a failed import will be tried again with numbers for the unknown extents.
-  bool may_retry = false;
   Failures failures;
   /// For each of the model's nodes, whether some scope has imported it.
   std::vector<bool> imported = std::vector(model.nodes.size(), false);
@@ -58,14 +56,10 @@ class Scope {
   std::optional<int> known_branch(const Guard& guard);
   void import_merge(int merge);
   void import_conditional(const Conditional& conditional);
-  void reconcile(std::vector<Branch>& branches, int result) const;
   void import_frame(const Frame& frame);
   Outcomes import_as_loop(const Frame& frame, Outcomes state);
   std::optional<Outcomes> import_unrolled(const Frame& frame, Outcomes state);
   Outcomes import_step(const Frame& frame);
-  /// `value`, which lies in `closure`, with exactly the type of `model`.
-  Value conformed(Closure& closure, Value value, Value model,
-                  const std::function<Error()>& failure) const;
 
   ImportJob& job_;
   Builder& builder_;

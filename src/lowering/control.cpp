@@ -93,10 +93,6 @@ class GraphLowering {
       }
     }
     for (const auto& node : graph_.nodes()) {
-      if (!is_static(node->shape()) || node->as<Extent>() != nullptr) {
-        throw error("a size that depends on data cannot lie in a loop that is not unrolled")
-            .in(describe(node->sources));
-      }
       int level = 0;
       for (const Value operand : node->operands) {
         level = std::max(level, level_of(operand));

@@ -14,16 +14,21 @@ constexpr int64_t max_wasted_elements = 1 << 14;
 bool is_trivial(const Graph& branch) {
   int64_t computed = 0;
   for (const auto& node : branch.nodes()) {
-    const bool moves = node->operands.empty() || node->as<View>() != nullptr;
+    const bool moves =
+        node->operands.empty() || node->as<View>() != nullptr || node->as<Extent>() != nullptr;
     const bool is_light = node->as<Elementwise>() != nullptr || node->as<Cast>() != nullptr ||
                           node->as<Gather>() != nullptr || node->as<Concat>() != nullptr;
     if (!moves && !is_light) {
       return false;
     }
-    const int64_t elements = element_count(node->shape()).bounds().high;
-    computed += moves ? 0 : std::min(elements, max_wasted_elements + 1);
+    // A size that depends on data is taken for that of a short list, as of detections.
+    const Expr elements = element_count(node->shape());
+    computed += moves || !elements.is_constant() ? 0 : elements.constant();
   }
-  return computed <= max_wasted_elements && branch.requirements().empty();
+  const auto is_unmet = [](const Requirement& requirement) {
+    return requirement.zero.is_constant();
+  };
+  return computed <= max_wasted_elements && std::ranges::none_of(branch.requirements(), is_unmet);
 }
 
 /// Adds a branch's nodes. What it requires of sizes need hold only where it is `taken`.
@@ -43,10 +48,7 @@ Values flatten(Builder& builder, const Node& node, const Values& operands) {
   // The inner ones first, since a branch that holds a conditional is not trivial.
   const Graph then_branch = copy_graph(*op->then_branch, flatten);
   const Graph else_branch = copy_graph(*op->else_branch, flatten);
-  // Sizes that depend on data are padded only in straight code. An endless loop must not run.
-  const bool needs_padding =
-      !is_bound(node.op) && !has_control(then_branch) && !has_control(else_branch);
-  if (!needs_padding && !(is_trivial(then_branch) && is_trivial(else_branch))) {
+  if (!is_trivial(then_branch) || !is_trivial(else_branch)) {
     return add_all(builder, node.op, operands);
   }
   const Values arguments(operands.begin() + 1, operands.end());

@@ -7,6 +7,7 @@
 #include "compose/selection.h"
 #include "compose/sizes.h"
 #include "compose/views.h"
+#include "passes/pad_nested.h"
 #include "passes/padding.h"
 #include "reference/fold.h"
 
@@ -247,10 +248,15 @@ struct PaddedNode {
                             padding.fitted(operands[2], {shape[0], 3})});
   }
 
+  Value operator()(const Update& op) const {
+    const Value slice = padding.fitted(operands[2], {shape.begin() + 1, shape.end()});
+    return builder.add(op, {padding.fitted(operands[0], shape), operands[1], slice});
+  }
+
   /// If and Loop.
   template <typename Nesting>
   Value operator()(const Nesting& /*op*/) const {
-    throw error("a size that depends on data cannot enter this '{}'", Nesting::name);
+    fail_invariant("nested graphs are padded by themselves");
   }
 };
 
@@ -274,10 +280,7 @@ class Padder {
   }
 
  private:
-  Value copy_of(Value value) const {
-    const Value first = copies_.at(value.node);
-    return {first.node, first.port + value.port};
-  }
+  Value copy_of(Value value) const { return copies_.at(value.node)[value.port]; }
 
   void copy(const Node& node) {
     std::vector<Value> operands;
@@ -288,11 +291,15 @@ class Padder {
     }
     builder_.set_sources(node.sources);
     if (is_plain) {
-      copies_[&node] = builder_.add(node.op, operands);
+      copies_[&node] = add_all(builder_, node.op, operands);
+      return;
+    }
+    if (is_control(node)) {
+      copies_[&node] = pad_nested(builder_, padding_, node, operands);
       return;
     }
     const PaddedNode padded{builder_, padding_, node, operands, padding_.bounds(node.shape())};
-    copies_[&node] = padding_.fitted(std::visit(padded, node.op), padded.shape);
+    copies_[&node] = {padding_.fitted(std::visit(padded, node.op), padded.shape)};
   }
 
   SizeReport add_outputs(const Graph& graph) {
@@ -332,7 +339,7 @@ class Padder {
   Graph padded_;
   Builder builder_{padded_, fold_small};
   Padding padding_;
-  std::unordered_map<const Node*, Value> copies_;
+  std::unordered_map<const Node*, Values> copies_;
 };
 
 }  // namespace

@@ -118,10 +118,10 @@ SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger&
   if (has_steps(graph) && !symbols_defined_in(graph).empty()) {
     specialize(graph, logger);
   }
-  if (has_op<Extent>(graph)) {
+  if (!symbols_defined_in(graph).empty()) {
     run_passes(before_padding_passes, graph, logger);
   }
-  if (!has_op<Extent>(graph) && !has_op<Suppress>(graph)) {
+  if (symbols_defined_in(graph).empty() && !has_op<Suppress>(graph)) {
     return {};
   }
   const Stopwatch stopwatch;

@@ -40,6 +40,38 @@ TEST(Import, CutsAModelAtNamedInputsAndOutputs) {
             Tensor::from<float>({3}, {0, 1, 4}));
 }
 
+TEST(Import, CutsAtOneResultOfANodeAndKeepsItsOthers) {
+  const std::string model = input + tf::node("rows", "Unpack", {"x"}, {{"num", "i: 2"}}) +
+                            tf::node("y", "Sub", {"rows:1", "rows:0"});
+  BuildOptions options = quick_options();
+  options.samples = {{"x", counting({2, 3})}, {"rows:1", Tensor::from<float>({3}, {9, 9, 9})}};
+  EXPECT_EQ(build(Model::parse(model), options).run(options.samples).at("y"),
+            Tensor::from<float>({3}, {9, 8, 7}));
+}
+
+TEST(Import, FeedsAPlaceholderWithADefaultOnlyIfItIsNamed) {
+  const Model model = Model::parse(input + tf::reals("usual", {}, {2}) +
+                                   tf::node("gain", "PlaceholderWithDefault", {"usual"},
+                                            {{"dtype", "type: DT_FLOAT"}, {"shape", "shape {}"}}) +
+                                   tf::node("y", "Mul", {"x", "gain"}));
+  BuildOptions options = quick_options();
+  const NamedTensors inputs{{"x", counting({2, 3})}, {"gain", Tensor::from<double>({}, {10})}};
+  EXPECT_THAT(error_of([&] { build(model, options).run(inputs); }),
+              HasSubstr("give it a sample or a shape when the engine is built"));
+  options.samples = inputs;
+  EXPECT_EQ(build(model, options).run(inputs).at("y"),
+            Tensor::from<float>({2, 3}, {0, 10, 20, 30, 40, 50}));
+}
+
+TEST(Import, DeducesNoOutputFromANodeThatIsOnlyWaitedFor) {
+  const std::string model =
+      input + tf::node("check", "Warp", {"x"}) + tf::node("y", "Neg", {"x", "^check"});
+  const NamedTensors outputs =
+      build(Model::parse(model), quick_options()).run({{"x", counting({2, 3})}});
+  EXPECT_EQ(outputs.size(), 1);
+  EXPECT_TRUE(outputs.contains("y"));
+}
+
 TEST(Import, TakesNodesInAnyOrderAndRepeatsAConstantsLastValue) {
   const std::string model =
       tf::node("y", "Mul", {"x", "scale"}) + tf::reals("scale", {3}, {1, 10}) + input;

@@ -44,6 +44,33 @@ TEST(Onnx, ConvolvesChannelsFirstWithPadsAndABias) {
   EXPECT_EQ(run(counting({1, 2, 1, 2}), body), Tensor::from<float>({1, 1, 1, 2}, {2000.5, 3210.5}));
 }
 
+// The first rows of the examples in ONNX's specification.
+TEST(Onnx, ResizesByCubicsAndWithAntialiasing) {
+  const auto resized = [](std::string_view attributes, float scale) {
+    const std::string body = fmt::format(
+        "initializer {{ name: 'scales' data_type: 1 dims: 1 float_data: {} }} "
+        "node {{ op_type: 'Resize' input: ['x', '', 'scales'] output: 'y' {} }}",
+        scale, attributes);
+    return run(Tensor::from<float>({4}, {1, 2, 3, 4}), body, 18);
+  };
+  EXPECT_TRUE(is_close(resized("attribute { name: 'mode' type: STRING s: 'cubic' }", 0.8F),
+                       Tensor::from<float>({3}, {1.094238F, 2.404297F, 3.705566F}), 1e-6));
+  EXPECT_TRUE(is_close(resized("attribute { name: 'mode' type: STRING s: 'linear' } attribute { "
+                               "name: 'antialias' type: INT i: 1 }",
+                               0.6F),
+                       Tensor::from<float>({2}, {1.375F, 3}), 1e-6));
+}
+
+TEST(Onnx, ConvTransposePadsToAMultipleOfItsInput) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'w' data_type: 1 dims: [1, 1, 3] float_data: [1, 10, 100] }
+    node { op_type: 'ConvTranspose' input: ['x', 'w'] output: 'y'
+           attribute { name: 'strides' type: INTS ints: 2 }
+           attribute { name: 'auto_pad' type: STRING s: 'SAME_LOWER' } })";
+  EXPECT_EQ(run(Tensor::from<float>({1, 1, 2}, {1, 2}), body),
+            Tensor::from<float>({1, 1, 4}, {10, 102, 20, 200}));
+}
+
 TEST(Onnx, GemmTransposesAndScales) {
   constexpr std::string_view body = R"(
     initializer { name: 'w' data_type: 1 dims: [2, 3] float_data: [1, 2, 3, 4, 5, 6] }

@@ -1,4 +1,6 @@
 // TensorFlow's functions, conditionals, checkpoints and composed ops.
+#include <array>
+
 #include "formats/tensorflow/table.h"
 #include "support/engines.h"
 #include "support/errors.h"
@@ -60,6 +62,41 @@ TEST(TensorFlow, RoundsToTheLevelsOfAFakeQuantisation) {
   const tf::Attributes levels{{"min", "f: 0"}, {"max", "f: 9"}, {"num_bits", "i: 2"}};
   EXPECT_EQ(result_of({6}, tf::node("y", "FakeQuantWithMinMaxArgs", {"x"}, levels)),
             (std::vector<float>{0, 0, 3, 3, 3, 6}));
+}
+
+TEST(TensorFlow, PoolsWithThePositionOfTheFirstGreatest) {
+  const std::string nodes = tf::reals("ties", {1, 2, 4, 1}, {5, 5, -1, -1, 1, 5, -1, -1}) +
+                            tf::node("pool", "MaxPoolWithArgmax", {"ties"},
+                                     {{"ksize", "list { i: [1, 2, 3, 1] }"},
+                                      {"strides", "list { i: [1, 2, 3, 1] }"},
+                                      {"padding", "s: 'SAME'"}}) +
+                            tf::node("y", "Identity", {"pool:1"});
+  EXPECT_EQ(result_of({1}, nodes), (std::vector<float>{0, 2}));
+}
+
+TEST(TensorFlow, GroupsAConvolutionWhoseChannelsAreNotDeclared) {
+  BuildOptions options = quick_options();
+  options.samples = {{"x", counting({1, 1, 1, 2})}};
+  const Model model =
+      Model::parse(tf::placeholder("x", {1, 1, 1, -1}) + tf::reals("filter", {1, 1, 1, 2}, {5, 7}) +
+                   tf::conv2d("y", "x", "filter"));
+  EXPECT_EQ(build(model, options).run(options.samples).at("y").to_vector<float>(),
+            (std::vector<float>{0, 7}));
+}
+
+TEST(TensorFlow, DrawsUniformNumbers) {
+  constexpr int count = 1 << 16;
+  const std::vector<float> drawn =
+      result_of({1}, tf::integers("shape", {count}) +
+                         tf::node("y", "RandomUniform", {"shape"}, {{"dtype", "type: DT_FLOAT"}}));
+  // Neighbours, taken as points, fill the cells of a square evenly.
+  std::array<int, 16> cells{};
+  for (std::size_t number = 0; number < drawn.size(); number += 2) {
+    ++cells.at(static_cast<int>(drawn[number] * 4) * 4 + static_cast<int>(drawn[number + 1] * 4));
+  }
+  for (const int points : cells) {
+    EXPECT_NEAR(points, count / 32.0, 180) << "four standard deviations";
+  }
 }
 
 TEST(Checkpoint, HasTheStandardChecksum) {

@@ -170,6 +170,13 @@ Value import_strided_slice(Builder& builder, const NodeReader& node) {
       result = unsqueeze(builder, result, {axis++});
     } else if (axis >= result.rank()) {
       throw error("the slice has more axes than {}", node.input(0));
+    } else if (is_set("shrink_axis_mask", entry) && !begin[entry].is_constant() &&
+               !symbolic_value(node.input(1))) {
+      // A loop's x[i]: as a gather, it needs no size, and its products can be hoisted.
+      const Formula position(builder, builder.view(node.input(1), {{}, {entry}}));
+      const Value extent = dimension_value(builder, result.shape()[axis], node.input(1).element());
+      result =
+          builder.add(Gather{axis}, {result, where(position < 0.0, position + extent, position)});
     } else if (is_set("shrink_axis_mask", entry)) {
       const Expr position = checked_position(builder, begin[entry], result.shape()[axis]);
       result = squeeze(builder, slice(builder, result, axis, {position, 1}), {axis});

@@ -112,7 +112,7 @@ Value write(Builder& builder, Value array, Value position, Value element, bool m
 Value scatter(Builder& builder, Value array, Value positions, Value elements, bool may_grow) {
   const Expr count = length_of(elements);
   array = with_room(builder, array, positions, may_grow);
-  array = with_slice_shape(builder, array, {elements.shape().begin() + 1, elements.shape().end()});
+  array = with_slice_shape(builder, array, slice_shape(elements));
   if (counts_from_zero(positions)) {
     if (count == length_of(array)) {
       return elements;
@@ -255,7 +255,7 @@ Value import_element_shape(Builder& builder, const NodeReader& node) {
   if (is_blank(list) || list.rank() == 0) {
     return builder.scalar(type, -1);
   }
-  return builder.dims(type, {list.rank() - 1}, {list.shape().begin() + 1, list.shape().end()});
+  return builder.dims(type, {list.rank() - 1}, slice_shape(list));
 }
 
 /// One element is true unless it is zero; any other tensor, unless it is empty.
