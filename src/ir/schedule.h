@@ -185,6 +185,22 @@ struct Repeat {
   int flag;
 };
 
+/// Goes through the kernels from `first` up to `end`, of whose repeats `repeats` starts with the
+/// first. For one of those, `on_repeat` gets the rest of that list, and its kernels are skipped.
+template <typename OnKernel, typename OnRepeat>
+void walk_kernels(int first, int end, std::span<const Repeat> repeats, const OnKernel& on_kernel,
+                  const OnRepeat& on_repeat) {
+  for (int kernel = first; kernel < end;) {
+    if (repeats.empty() || repeats.front().first != kernel) {
+      on_kernel(kernel++);
+      continue;
+    }
+    on_repeat(repeats);
+    kernel = repeats.front().end;
+    repeats = {std::ranges::lower_bound(repeats, kernel, {}, &Repeat::first), repeats.end()};
+  }
+}
+
 struct Schedule {
   /// The graph's inputs come first, then its outputs.
   std::vector<Buffer> buffers;

@@ -4,11 +4,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,11 +36,11 @@ struct Module {
   unsigned max_shared_bytes = 48 * 1024;
 };
 
-struct Node {
+struct Launch {
   KernelNodeParameters launch;
   std::vector<char> parameters;
 
-  explicit Node(const KernelNodeParameters& given) : launch(given) {
+  explicit Launch(const KernelNodeParameters& given) : launch(given) {
     const auto* const first = static_cast<const char*>(given.arguments[0]);
     parameters.assign(first, first + module().kernel->parameter_bytes);
   }
@@ -43,7 +48,52 @@ struct Node {
   const Module& module() const { return *static_cast<Module*>(launch.function); }
 };
 
-using Graph = std::vector<Node>;
+struct Node;
+
+/// Its nodes run in the order in which they were added.
+struct Graph {
+  std::list<Node> nodes;
+  std::vector<std::shared_ptr<unsigned>> conditions;
+};
+
+/// A kernel, or a loop.
+struct Node {
+  /// Its handle. Later nodes have greater ones.
+  std::size_t number;
+  std::optional<Launch> kernel;
+  const unsigned* condition = nullptr;
+  Graph body;
+  void* body_handle = nullptr;
+};
+
+Node& add_node(Graph& graph, std::size_t* handle) {
+  static std::atomic<std::size_t> count = 0;
+  *handle = ++count;
+  return graph.nodes.emplace_back(Node{*handle});
+}
+
+/// Looks within loops too.
+Node* find_node(Graph& graph, std::size_t handle) {
+  for (Node& node : graph.nodes) {
+    if (Node* const found = node.number == handle ? &node : find_node(node.body, handle)) {
+      return found;
+    }
+  }
+  return nullptr;
+}
+
+void run(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (const std::optional<Launch>& kernel = node.kernel) {
+      emulator::run_grid(*kernel->module().kernel, kernel->parameters.data(),
+                         kernel->launch.grid[0], kernel->launch.block[0],
+                         kernel->launch.shared_bytes);
+    }
+    while (node.condition != nullptr && *node.condition != 0) {
+      run(node.body);
+    }
+  }
+}
 
 /// The compute capability to pose as, times ten.
 int architecture() {
@@ -201,14 +251,26 @@ int cuTensorMapEncodeTiled(emulator::TensorMap* map, int type, unsigned, const c
 int cuGraphCreate(Graph** graph, unsigned) { return give(graph, new Graph); }
 int cuGraphDestroy(Graph* graph) { return destroy(graph); }
 
-/// A node's handle is its place in the graph, and nodes run in that order.
 int cuGraphAddKernelNode_v2(std::size_t* handle, Graph* graph, const void*, std::size_t,
                             const KernelNodeParameters* launch) {
-  const Module& module = graph->emplace_back(*launch).module();
-  *handle = graph->size() - 1;
+  const Module& module = add_node(*graph, handle).kernel.emplace(*launch).module();
   const bool valid = launch->shared_bytes <= module.max_shared_bytes && launch->block[0] <= 1024 &&
                      launch->grid[0] > 0 && launch->grid[0] % module.kernel->cluster == 0;
   return valid ? 0 : invalid_value;
+}
+
+/// It starts as true, so that a loop whose test is missing shows.
+int cuGraphConditionalHandleCreate(unsigned** handle, Graph* graph, void*, unsigned, unsigned) {
+  return give(handle, graph->conditions.emplace_back(std::make_shared<unsigned>(1)).get());
+}
+
+int cuGraphAddNode_v2(std::size_t* handle, Graph* graph, const void*, const void*, std::size_t,
+                      tenon::cuda::LoopNodeParameters* loop) {
+  Node& node = add_node(*graph, handle);
+  node.condition = std::bit_cast<const unsigned*>(loop->condition);
+  node.body_handle = &node.body;
+  loop->bodies = &node.body_handle;
+  return loop->context == &context ? 0 : invalid_value;
 }
 
 // The vendor's libraries do not run here, so there are no calls of theirs to record.
@@ -231,14 +293,12 @@ int cuGraphExecDestroy(Graph* instance) { return destroy(instance); }
 
 int cuGraphExecKernelNodeSetParams_v2(Graph* instance, std::size_t handle,
                                       const KernelNodeParameters* launch) {
-  return give(&instance->at(handle), Node(*launch));
+  Node* const node = find_node(*instance, handle);
+  return node != nullptr ? give(&node->kernel, std::optional(Launch(*launch))) : invalid_value;
 }
 
 int cuGraphLaunch(const Graph* instance, void*) {
-  for (const Node& node : *instance) {
-    emulator::run_grid(*node.module().kernel, node.parameters.data(), node.launch.grid[0],
-                       node.launch.block[0], node.launch.shared_bytes);
-  }
+  run(*instance);
   return 0;
 }
 

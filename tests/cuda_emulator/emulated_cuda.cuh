@@ -6,6 +6,7 @@
 extern "C" __attribute__((visibility("default"))) emulator::Kernel emulated_kernel;
 
 #define __CUDACC_RTC__
+#define __device__
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
@@ -22,6 +23,11 @@ extern "C" __attribute__((visibility("default"))) emulator::Kernel emulated_kern
                                      tenon::run_kernel(parameters);                           \
                                    },                                                         \
                                    sizeof(tenon::Parameters), cluster, nullptr};
+
+/// A condition's handle is its address.
+extern "C" inline void cudaGraphSetConditional(unsigned long long handle, unsigned value) {
+  *reinterpret_cast<unsigned*>(handle) = value;
+}
 
 inline void __syncthreads() { emulated_kernel.current->sync(emulator::Scope::block); }
 inline void __syncwarp() { emulated_kernel.current->sync(emulator::Scope::warp); }

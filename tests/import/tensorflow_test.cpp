@@ -12,8 +12,10 @@ namespace {
 
 /// The tensor "y", when "x" counts from 0.
 std::vector<float> result_of(const Extents& shape, const std::string& nodes) {
-  const Engine engine = build(Model::parse(tf::placeholder("x", shape) + nodes), quick_options());
-  return engine.run({{"x", counting(shape)}}).at("y").to_vector<float>();
+  BuildOptions options = quick_options();
+  options.samples = {{"x", counting(shape)}};
+  const Engine engine = build(Model::parse(tf::placeholder("x", shape) + nodes), options);
+  return engine.run(options.samples).at("y").to_vector<float>();
 }
 
 TEST(TensorFlow, IgnoresABranchThatIsNeverTaken) {

@@ -150,20 +150,15 @@ class CpuExecutor : public Executor {
   }
 
  private:
-  /// `repeats` starts with the first one that lies among these kernels, if any does.
   void run_kernels(int first, int end, std::span<const Repeat> repeats) {
-    for (int kernel = first; kernel < end;) {
-      if (repeats.empty() || repeats.front().first != kernel) {
-        machine_.run(*plan_->routines()[kernel++]);
-        continue;
+    const auto run_loop = [&](std::span<const Repeat> nest) {
+      while (*machine_.address(nest.front().flag) != std::byte{0}) {
+        run_kernels(nest.front().first, nest.front().end, nest.subspan(1));
       }
-      const Repeat& repeat = repeats.front();
-      while (*machine_.address(repeat.flag) != std::byte{0}) {
-        run_kernels(repeat.first, repeat.end, repeats.subspan(1));
-      }
-      kernel = repeat.end;
-      repeats = {std::ranges::lower_bound(repeats, kernel, {}, &Repeat::first), repeats.end()};
-    }
+    };
+    walk_kernels(
+        first, end, repeats, [&](int kernel) { machine_.run(*plan_->routines()[kernel]); },
+        run_loop);
   }
 
   std::shared_ptr<const CpuPlan> plan_;

@@ -55,6 +55,8 @@ struct DriverApi {
   Status (*end_capture)(Handle, Handle*) = library["cuStreamEndCapture"];
   Status (*add_child_node)(Handle*, Handle, const Handle*, std::size_t, Handle) = library["cuGraphAddChildGraphNode"];
   Status (*update_child_node)(Handle, Handle, Handle) = library["cuGraphExecChildGraphNodeSetParams"];
+  Status (*create_condition)(Condition*, Handle, Handle, unsigned, unsigned) = library["cuGraphConditionalHandleCreate"];
+  Status (*add_loop_node)(Handle*, Handle, const Handle*, const EdgeData*, std::size_t, LoopNodeParameters*) = library["cuGraphAddNode_v2"];
   Status (*add_edges)(Handle, const Handle*, const Handle*, const EdgeData*, std::size_t) = library["cuGraphAddDependencies_v2"];
   Status (*instantiate_graph)(Handle*, Handle, unsigned long long) = library["cuGraphInstantiateWithFlags"];
   Status (*destroy_instance)(Handle) = library["cuGraphExecDestroy"];

@@ -35,6 +35,23 @@ struct KernelNodeParameters {
   Handle context;
 };
 
+/// CUgraphConditionalHandle
+using Condition = unsigned long long;
+
+/// CUgraphNodeParams for a conditional node of the kind "while".
+struct LoopNodeParameters {
+  int node_type = 13;
+  std::array<int, 3> reserved{};
+  Condition condition;
+  int kind = 1;
+  unsigned body_count = 1;
+  /// The driver points it at the body, which belongs to the node.
+  Handle* bodies = nullptr;
+  Handle context;
+  std::array<long long, 26> padding{};
+};
+static_assert(sizeof(LoopNodeParameters) == 256);
+
 /// CUgraphEdgeData
 struct EdgeData {
   unsigned char from_port;

@@ -49,12 +49,40 @@ void append(std::vector<void*>& words, const T& value) {
 
 }  // namespace
 
+Launch condition_launch() {
+  return {.source = "#include \"backends/cuda/kernels/condition.cuh\"\n"};
+}
+
+/// The end of a line of nodes.
+class KernelGraph::Chain {
+ public:
+  explicit Chain(Handle graph) : graph_(graph) {}
+
+  Handle graph() const { return graph_; }
+
+  /// Two neighbours overlap if both may. Only the kernels of steps know their roles.
+  void append(Handle node, bool may_overlap) {
+    const EdgeData edge = last_may_overlap_ && may_overlap ? programmatic_edge : EdgeData{};
+    if (last_) {
+      check(driver().add_edges(graph_, &*last_, &node, &edge, 1), "order two kernels");
+    }
+    last_ = node;
+    last_may_overlap_ = may_overlap;
+  }
+
+ private:
+  Handle graph_;
+  std::optional<Handle> last_;
+  bool last_may_overlap_ = false;
+};
+
 KernelGraph::KernelGraph(const Device& device, bool overlaps, std::vector<Step> steps,
-                         std::vector<void*> addresses)
+                         std::vector<void*> addresses, Loops loops)
     : device_(device),
       overlaps_(overlaps),
       steps_(std::move(steps)),
-      addresses_(std::move(addresses)) {
+      addresses_(std::move(addresses)),
+      loops_(loops) {
   std::size_t scratch_bytes = 0;
   for (const Step& step : steps_) {
     if (step.resident->library != nullptr) {
@@ -62,42 +90,79 @@ KernelGraph::KernelGraph(const Device& device, bool overlaps, std::vector<Step> 
     }
   }
   scratch_ = scratch_bytes > 0 ? device.allocate(scratch_bytes) : nullptr;
-  Handle graph = nullptr;
-  check(driver().create_graph(&graph, 0), "make a graph");
-  graph_ = device.own(graph, driver().destroy_graph);
-  add_nodes();
-  Handle instance = nullptr;
-  check(driver().instantiate_graph(&instance, graph, 0), "prepare a graph");
-  instance_ = device.own(instance, driver().destroy_instance);
+  try {
+    instantiate();
+  } catch (const Error&) {
+    // No driver promises that kernels may overlap in a graph with loops.
+    if (loops_.repeats.empty() || !std::exchange(overlaps_, false)) {
+      throw;
+    }
+    instantiate();
+  }
 }
 
-void KernelGraph::add_nodes() {
-  std::optional<Handle> last;
-  bool last_is_ours = false;
-  // A library's kernels know nothing of roles, so nothing overlaps with them.
-  const auto chain = [&](Handle node, bool is_ours) {
-    const EdgeData edge = overlaps_ && last_is_ours && is_ours ? programmatic_edge : EdgeData{};
-    if (last) {
-      check(driver().add_edges(graph_.get(), &*last, &node, &edge, 1), "order two kernels");
-    }
-    last = node;
-    last_is_ours = is_ours;
-  };
-  for (std::size_t step = 0; step < steps_.size(); ++step) {
-    Nodes& nodes = nodes_.emplace_back();
-    if (steps_[step].resident->library != nullptr) {
-      check(driver().add_child_node(&nodes.library, graph_.get(), nullptr, 0,
-                                    record_library(step).get()),
-            "add a library's call");
-      chain(nodes.library, false);
-    }
-    if (steps_[step].resident->function != nullptr) {
-      const KernelNodeParameters parameters = parameters_of(step);
-      check(driver().add_kernel_node(&nodes.kernel, graph_.get(), nullptr, 0, &parameters),
-            "add a kernel");
-      chain(nodes.kernel, true);
-    }
+void KernelGraph::instantiate() {
+  Handle graph = nullptr;
+  check(driver().create_graph(&graph, 0), "make a graph");
+  instance_.reset();
+  graph_ = device_.own(graph, driver().destroy_graph);
+  nodes_.assign(steps_.size(), {});
+  Chain chain(graph);
+  add_steps(chain, 0, count_of(steps_), loops_.repeats);
+  Handle instance = nullptr;
+  check(driver().instantiate_graph(&instance, graph, 0), "prepare a graph");
+  instance_ = device_.own(instance, driver().destroy_instance);
+}
+
+void KernelGraph::add_steps(Chain& chain, int first, int end, std::span<const Repeat> repeats) {
+  walk_kernels(
+      first, end, repeats, [&](int step) { add_step(chain, step); },
+      [&](std::span<const Repeat> nest) { add_loop(chain, nest); });
+}
+
+void KernelGraph::add_step(Chain& chain, int step) {
+  Nodes& nodes = nodes_[step];
+  if (steps_[step].resident->library != nullptr) {
+    check(driver().add_child_node(&nodes.library, chain.graph(), nullptr, 0,
+                                  record_library(step).get()),
+          "add a library's call");
+    chain.append(nodes.library, false);
   }
+  if (steps_[step].resident->function != nullptr) {
+    const KernelNodeParameters parameters = parameters_of(step);
+    check(driver().add_kernel_node(&nodes.kernel, chain.graph(), nullptr, 0, &parameters),
+          "add a kernel");
+    chain.append(nodes.kernel, overlaps_);
+  }
+}
+
+void KernelGraph::add_loop(Chain& chain, std::span<const Repeat> repeats) {
+  const Repeat& repeat = repeats.front();
+  LoopNodeParameters parameters{.context = device_.context()};
+  check(driver().create_condition(&parameters.condition, chain.graph(), device_.context(), 0, 0),
+        "make a loop's condition");
+  add_test(chain, parameters.condition, repeat.flag);
+  Handle node = nullptr;
+  check(driver().add_loop_node(&node, chain.graph(), nullptr, nullptr, 0, &parameters),
+        "add a loop");
+  chain.append(node, false);
+  Chain body(*parameters.bodies);
+  add_steps(body, repeat.first, repeat.end, repeats.subspan(1));
+  add_test(body, parameters.condition, repeat.flag);
+}
+
+void KernelGraph::add_test(Chain& chain, Condition condition, int flag) const {
+  struct {
+    Condition condition;
+    const void* flag;
+  } parameter{condition, addresses_[flag]};
+  void* address = &parameter;
+  const KernelNodeParameters parameters{
+      .function = loops_.set_condition, .grid{1, 1, 1}, .block{1, 1, 1}, .arguments = &address};
+  Handle node = nullptr;
+  check(driver().add_kernel_node(&node, chain.graph(), nullptr, 0, &parameters),
+        "add a loop's test");
+  chain.append(node, false);
 }
 
 std::vector<void*> KernelGraph::pointers_of(std::size_t step) const {
@@ -160,9 +225,19 @@ void KernelGraph::move_buffers(std::span<void* const> addresses) {
     return;
   }
   std::ranges::copy(addresses, addresses_.begin());
-  const auto has_moved = [&](const Argument& argument) {
-    return argument.buffer < count_of(addresses);
-  };
+  try {
+    patch_steps(count_of(addresses));
+  } catch (const Error&) {
+    // No driver promises that the kernels within a loop can be patched.
+    if (loops_.repeats.empty()) {
+      throw;
+    }
+    instantiate();
+  }
+}
+
+void KernelGraph::patch_steps(int moved_buffers) {
+  const auto has_moved = [&](const Argument& argument) { return argument.buffer < moved_buffers; };
   for (std::size_t step = 0; step < steps_.size(); ++step) {
     const ResidentLaunch& resident = *steps_[step].resident;
     const Launch& launch = *resident.launch;

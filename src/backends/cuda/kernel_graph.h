@@ -13,12 +13,23 @@ struct Step {
   int stage;
 };
 
-/// A chain of kernels as one CUDA graph. All members need a Device::Scope.
+/// The ranges of steps that repeat.
+struct Loops {
+  std::span<const Repeat> repeats;
+  /// The loaded `condition_launch`, if there are any.
+  Handle set_condition = nullptr;
+};
+
+/// The kernel that hands a loop's flag to its node.
+Launch condition_launch();
+
+/// A chain of kernels as one CUDA graph, in which a loop is a node with a chain of its own.
+/// All members need a Device::Scope.
 class KernelGraph {
  public:
   /// `addresses` has an entry for each buffer; those of constants are not used.
   KernelGraph(const Device& device, bool overlaps, std::vector<Step> steps,
-              std::vector<void*> addresses);
+              std::vector<void*> addresses, Loops loops = {});
 
   /// Patches the kernels that use the first buffers, whose addresses these now are.
   void move_buffers(std::span<void* const> addresses);
@@ -33,7 +44,14 @@ class KernelGraph {
     Handle kernel = nullptr;
   };
 
-  void add_nodes();
+  class Chain;
+
+  void instantiate();
+  void add_steps(Chain& chain, int first, int end, std::span<const Repeat> repeats);
+  void add_step(Chain& chain, int step);
+  void add_loop(Chain& chain, std::span<const Repeat> repeats);
+  void add_test(Chain& chain, Condition condition, int flag) const;
+  void patch_steps(int moved_buffers);
   LaunchHeader header_of(std::size_t step) const;
   std::vector<void*> pointers_of(std::size_t step) const;
   Resource record_library(std::size_t step) const;
@@ -44,6 +62,7 @@ class KernelGraph {
   bool overlaps_;
   std::vector<Step> steps_;
   std::vector<void*> addresses_;
+  Loops loops_;
   /// For the libraries, whose calls never overlap.
   Resource scratch_;
   Resource graph_;

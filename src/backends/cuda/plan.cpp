@@ -13,7 +13,7 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
   CudaPlan(Setting setting, const Selection& selection, Binaries known)
       : setting_(std::move(setting)), launches_(setting_.launches(candidates_of(selection))) {
     if (!setting_.schedule->repeats.empty()) {
-      throw error("loops and branches that are decided at run time do not run on a GPU yet");
+      launches_.push_back(condition_launch());
     }
     setting_.compiler.complete(launches_, known);
     for (const Launch& launch : launches_) {
@@ -37,14 +37,20 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
   std::vector<Step> steps() const {
     std::vector<Step> steps;
     steps.reserve(resident_.size());
-    for (std::size_t kernel = 0; kernel < resident_.size(); ++kernel) {
+    for (std::size_t kernel = 0; kernel < setting_.schedule->kernels.size(); ++kernel) {
       steps.push_back({&resident_[kernel], setting_.schedule->kernels[kernel].stage});
     }
     return steps;
   }
 
+  Loops loops() const {
+    const std::vector<Repeat>& repeats = setting_.schedule->repeats;
+    return {repeats, repeats.empty() ? nullptr : resident_.back().function};
+  }
+
  private:
   Setting setting_;
+  /// One for each kernel, and then perhaps the one for loops' conditions.
   std::vector<Launch> launches_;
   Binaries binaries_;
   std::vector<ResidentLaunch> resident_;
@@ -58,7 +64,7 @@ class CudaExecutor : public Executor {
         schedule_(*plan_->setting().schedule),
         workspace_(device_, schedule_),
         graph_(device_, plan_->setting().target.has_overlap(), plan_->steps(),
-               workspace_.addresses()),
+               workspace_.addresses(), plan_->loops()),
         staging_(device_, schedule_, workspace_),
         edges_(schedule_.input_count + schedule_.output_count()) {}
 
