@@ -90,7 +90,12 @@ def build_graph(draw: Draw, sample: Tensor, steps: list[Step], outputs: list[int
 def write_case(seed: int, folder: Path) -> None:
     draw = Draw(seed)
     while True:
-        shape = [draw.randint(1, 3), draw.randint(2, 8), draw.randint(2, 8), draw.choice([1, 3, 4, 8])]
+        shape = [
+            draw.randint(1, 3),
+            draw.randint(2, 8),
+            draw.randint(2, 8),
+            draw.choice([1, 3, 4, 8]),
+        ]
         values = [tf.constant(draw.array(shape))]
         try:
             steps = draw_steps(draw, values)
@@ -98,7 +103,7 @@ def write_case(seed: int, folder: Path) -> None:
             outputs = [number for number in range(1, len(values)) if number not in read]
             model = build_graph(draw, values[0], steps, outputs)
             break
-        except (UnsuitableError, ValueError, TypeError):
+        except (UnsuitableError, ValueError, TypeError, NotImplementedError):
             # Nothing fitted, or TensorFlow wants an extent known when it builds the graph.
             continue
     folder.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 Tensor = Any
 Layer = Callable[[Tensor], Tensor]
@@ -25,11 +26,11 @@ class Draw(random.Random):
     # How many recipes are being followed, one within another.
     depth = 0
 
-    def array(self, shape: list[int], scale: float = 1.0) -> Any:
+    def array(self, shape: list[int], scale: float = 1.0) -> NDArray[np.float32]:
         numbers = np.random.default_rng(self.getrandbits(32))
         return np.asarray(numbers.uniform(-scale, scale, shape), np.float32)
 
-    def integers(self, shape: list[int], end: int) -> Any:
+    def integers(self, shape: list[int], end: int) -> NDArray[np.int32]:
         numbers = np.random.default_rng(self.getrandbits(32))
         return np.asarray(numbers.integers(0, end, shape), np.int32)
 
@@ -111,7 +112,9 @@ def convolution(draw: Draw, x: Tensor) -> Layer:
     first, channels, sizes, padding = draw_window(draw, x)
     groups = draw.choice([1, 1, 1, *(count for count in (2, 3) if channels % count == 0)])
     features = groups * draw.choice([1, 2, 3, 4, 8])
-    weights = draw.array([*sizes, channels // groups, features], (math.prod(sizes) * channels) ** -0.5)
+    weights = draw.array(
+        [*sizes, channels // groups, features], (math.prod(sizes) * channels) ** -0.5
+    )
     steps = [draw.choice([1, 1, 2]), draw.choice([1, 1, 2])]
     dilates = padding == "SAME" and draw.random() < 0.2
     bias = draw.array([features])
@@ -286,13 +289,13 @@ def change_rank(draw: Draw, x: Tensor) -> Layer:
 
 @recipe(4)
 def strided_slice(draw: Draw, x: Tensor) -> Layer:
-    def entry(extent: int) -> Any:
+    def entry(extent: int) -> int | slice:
         if draw.random() < 0.15:
             return draw.randrange(-extent, extent)
         start, stop = (draw.choice([None, None, draw.randint(-extent - 1, extent)]) for _ in "ab")
         return slice(start, stop, draw.choice([1, 1, 2, -1, -2]))
 
-    entries = [entry(extent) if draw.flag() else slice(None) for extent in x.shape]
+    entries: list[object] = [entry(extent) if draw.flag() else slice(None) for extent in x.shape]
     first = draw.randint(0, x.ndim)
     if draw.flag():
         entries[first : draw.randint(first, x.ndim)] = [Ellipsis]
@@ -401,7 +404,9 @@ def matrix_op(draw: Draw, x: Tensor) -> Layer:
     mode = draw.choice(["MIN_COMBINED", "MIN_FIRST", "SCALED"])
     kind = draw.choice([np.int8, np.uint8])
     stored = draw.integers([x.shape[-1]], 256).astype(kind)
-    quantized = tf.make_tensor_proto(stored.view((tf.qint8 if kind is np.int8 else tf.quint8).as_numpy_dtype))
+    quantized = tf.make_tensor_proto(
+        stored.view((tf.qint8 if kind is np.int8 else tf.quint8).as_numpy_dtype)
+    )
     layers: list[Layer] = [
         lambda x: tf.linalg.band_part(x, below, offset),
         lambda x: tf.linalg.diag(x, k=offset, padding_value=0.5),
@@ -412,7 +417,12 @@ def matrix_op(draw: Draw, x: Tensor) -> Layer:
         lambda x: tf.nn.softmax_cross_entropy_with_logits(labels, x) * 0.1,
         lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits(classes, x),
         lambda x: x * tf.raw_ops.LinSpace(start=-1.0, stop=0.7, num=tf.shape(x)[-1]),
-        lambda x: x + tf.quantization.dequantize(tf.constant(tf.make_ndarray(quantized), quantized.dtype), -0.8, 1.3, mode),
+        lambda x: (
+            x
+            + tf.quantization.dequantize(
+                tf.constant(tf.make_ndarray(quantized), quantized.dtype), -0.8, 1.3, mode
+            )
+        ),
     ]
     return draw.choice(layers)
 

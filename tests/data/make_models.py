@@ -18,7 +18,9 @@ def write_version_1() -> None:
             scale = v1.Variable([2.0, 3.0], name="scale", use_resource=False)
             y = tf.add(x * scale, offset, "y")
             session.run(scale.initializer)
-            signatures = {"serving_default": v1.saved_model.predict_signature_def({"in": x}, {"out": y})}
+            signatures = {
+                "serving_default": v1.saved_model.predict_signature_def({"in": x}, {"out": y})
+            }
             if offset:
                 builder.add_meta_graph(tags, signatures)
                 continue
@@ -26,7 +28,9 @@ def write_version_1() -> None:
             saver = v1.train.Saver(save_relative_paths=True)
             saver.save(session, str(HERE / "checkpoints/early"), write_state=False)
             session.run(scale.assign([5.0, 7.0]))
-            saver.save(session, str(HERE / "checkpoints/late"), write_state=False, write_meta_graph=False)
+            saver.save(
+                session, str(HERE / "checkpoints/late"), write_state=False, write_meta_graph=False
+            )
     builder.save()
 
 
