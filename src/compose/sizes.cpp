@@ -188,7 +188,7 @@ std::optional<Extents> pinned_integers(Builder& builder, Value integers) {
   if (!sample || to_shape(sample->shape()) != integers.shape()) {
     return std::nullopt;
   }
-  const auto values = sample->to_vector<int64_t>();
+  Extents values = sample->to_vector<int64_t>();
   const Shape fed = dimensions_of(builder, integers);
   for (std::size_t number = 0; number < values.size(); ++number) {
     builder.require_equal(fed[number], values[number], [&] {

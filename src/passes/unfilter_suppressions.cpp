@@ -3,6 +3,7 @@
 // all boxes, and the work on them is no longer particular to one class.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <unordered_map>
 
 #include "compose/math.h"
@@ -192,9 +193,9 @@ class Unfilterer {
     }
     // For the readers that need the positions among the filtered boxes. Usually none is left.
     Value positions = chosen;
-    for (auto filter = undone.rbegin(); filter != undone.rend(); ++filter) {
+    for (const Filter* const filter : undone | std::views::reverse) {
       const Value passed =
-          scan(builder_, ScalarFunction::add, cast(builder_, (*filter)->mask(), DataType::i32), 0);
+          scan(builder_, ScalarFunction::add, cast(builder_, filter->mask(), DataType::i32), 0);
       positions = Formula(builder_, builder_.add(Gather{0}, {passed, positions})) - 1.0;
     }
     choices_[positions.node] = {chosen, undone};

@@ -125,6 +125,18 @@ TEST(Onnx, GatherRefusesAConstantIndexOutOfRange) {
               HasSubstr("the index 3 is outside an axis of 3"));
 }
 
+TEST(Onnx, SuppressesBoxesThatAreGivenByTheirCentres) {
+  // The first two boxes share two thirds of their union.
+  constexpr std::string_view body = R"(
+    initializer { name: 'boxes' data_type: 1 dims: [1, 3, 4] float_data: [0, 0, 5, 1, 1, 0, 5, 1, 9, 9, 1, 1] }
+    initializer { name: 'most' data_type: 7 dims: 1 int64_data: 3 }
+    initializer { name: 'overlap' data_type: 1 dims: 1 float_data: 0.5 }
+    node { op_type: 'NonMaxSuppression' input: ['boxes', 'x', 'most', 'overlap'] output: 'y'
+           attribute { name: 'center_point_box' type: INT i: 1 } })";
+  EXPECT_EQ(run(Tensor::from<float>({1, 2, 3}, {3, 2, 1, 1, 2, 3}), body),
+            Tensor::from<int64_t>({4, 3}, {0, 0, 0, 0, 0, 2, 0, 1, 2, 0, 1, 1}));
+}
+
 TEST(Onnx, ScatterNdReplacesRows) {
   constexpr std::string_view body = R"(
     initializer { name: 'at' data_type: 7 dims: [2, 1] int64_data: [-1, 0] }

@@ -1,7 +1,10 @@
 // ONNX's scatters, running totals, ranks and filters.
+#include <cmath>
+
 #include "compose/indexing.h"
 #include "compose/selection.h"
 #include "compose/sizes.h"
+#include "compose/suppression.h"
 #include "compose/views.h"
 #include "import/importers.h"
 
@@ -53,13 +56,57 @@ Value import_non_zero(Builder& builder, const NodeReader& node) {
   return swap_last_axes(builder, nonzero_coordinates(builder, node.input(0)));
 }
 
+Value import_compress(Builder& builder, const NodeReader& node) {
+  const Value source =
+      node.has_attribute("axis") ? node.input(0) : reshape(builder, node.input(0), {-1});
+  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", 0), source.rank());
+  if (node.input(1).rank() != 1) {
+    throw error("the condition must be a vector, not {}", node.input(1));
+  }
+  return builder.add(Gather{axis}, {source, true_positions(builder, node.input(1))});
+}
+
+/// A row for each chosen box: its image, its class and its position.
+Value import_suppression(Builder& builder, const NodeReader& node) {
+  const Value scores = node.input(1);
+  Value boxes = node.input(0);
+  if (scores.rank() != 3 || boxes.rank() != 3) {
+    throw error("the boxes {} do not fit the scores {}", boxes, scores);
+  }
+  if (node.flag("center_point_box")) {
+    const std::vector<Value> halves = split(builder, boxes, 2, {2, 2});
+    const Formula centres(builder, halves[0]);
+    const Formula reach = Formula(builder, halves[1]) * 0.5;
+    boxes = concatenate(builder, {centres - reach, centres + reach}, 2);
+  }
+  const auto setting = [&](int number, double otherwise) {
+    return node.has_input(number) ? node.input(number) : builder.scalar(DataType::f32, otherwise);
+  };
+  const Shape& shape = scores.shape();
+  const Value positions =
+      suppress(builder, reshape(builder, scores, {shape[0] * shape[1], shape[2]}), boxes,
+               node.has_input(2) ? node.size(2) : 0,
+               {setting(3, 0), setting(4, -HUGE_VAL), builder.scalar(DataType::f32, 0)})
+          .positions;
+  const Value by_class = reshape(builder, positions, {shape[0], shape[1], positions.shape()[1]});
+  const Value places = nonzero_coordinates(builder, is_survivor(builder, by_class));
+  const Value chosen = cast(builder, gather_nd(builder, by_class, places, 0, false), DataType::i64);
+  return concatenate(builder, {prefix_of(builder, places, 1, 2), unsqueeze(builder, chosen, {1})},
+                     1);
+}
+
 }  // namespace
 
 ImporterTable onnx_scatter_importers() {
   return {
-      {"CumSum", import_cum_sum},           {"NonZero", import_non_zero},
-      {"Scatter", import_scatter_elements}, {"ScatterElements", import_scatter_elements},
-      {"ScatterND", import_scatter_nd},     {"TopK", import_top_k},
+      {"Compress", import_compress},
+      {"CumSum", import_cum_sum},
+      {"NonMaxSuppression", import_suppression},
+      {"NonZero", import_non_zero},
+      {"Scatter", import_scatter_elements},
+      {"ScatterElements", import_scatter_elements},
+      {"ScatterND", import_scatter_nd},
+      {"TopK", import_top_k},
   };
 }
 

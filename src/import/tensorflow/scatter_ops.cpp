@@ -90,6 +90,16 @@ Importer unsorted_segments(F combine) {
   };
 }
 
+Value import_bincount(Builder& builder, const NodeReader& node) {
+  const Value bins = node.input(0);
+  // Empty weights stand for ones.
+  const bool counts = element_count(node.input(2).shape()) == 0;
+  const Value weights =
+      counts ? broadcast_to(builder, node[2].number(1), bins.shape()) : node.input(2);
+  return scatter_rows(builder, F::add, rows_of(builder, 0, node.size(1), bins, weights), bins,
+                      weights);
+}
+
 /// What each segment's total is divided by.
 enum class Divisor : std::uint8_t { one, length, root_of_length };
 
@@ -135,6 +145,7 @@ Importer sparse_segments(Divisor divisor) {
 
 ImporterTable tensorflow_scatter_importers() {
   return {
+      {"Bincount", import_bincount},
       {"DynamicStitch", import_dynamic_stitch},
       {"ParallelDynamicStitch", import_dynamic_stitch},
       {"ScatterNd", import_scatter_nd},
