@@ -29,6 +29,16 @@ Expr distance_between(const Expr& left, const Expr& right) {
   return max(max(left - right, right - left), 0);
 }
 
+/// What two extents broadcast to, where either may be 1, and 0 beside 1 wins. The longer expression
+/// occurs once, or a chain of broadcasts would double it at each step.
+Expr either_extent(const Expr& first, const Expr& second) {
+  const auto [simple, other] = std::minmax(first, second, [](const Expr& left, const Expr& right) {
+    return std::pair(left.complexity(), left) < std::pair(right.complexity(), right);
+  });
+  const Expr unless_one = min(simple, 2 * simple - 2);
+  return min(max(other, unless_one), max_extent * min(simple, 1));
+}
+
 /// `position + extent` where the position is negative.
 Expr from_end_if_negative(const Expr& position, const Expr& extent) {
   return position + extent * min(max(-position, 0), 1);
@@ -153,8 +163,7 @@ Shape broadcast_shapes(Builder& builder, const Shape& left, const Shape& right) 
     if (first == 1 || provably_different(second, 1)) {
       common = second;
     } else if (!provably_different(first, 1)) {
-      // An extent of 0 beside one of 1 wins.
-      common = max(first, second) * min(min(first, second), 1);
+      common = either_extent(first, second);
     }
   }
   return shape;

@@ -15,6 +15,17 @@ void fold_extents(Graph& graph) {
     const Value first = copies.at(value.node);
     return Value{first.node, first.port + value.port};
   };
+  // What a symbol is already known as: a constant, other dimensions, or an earlier symbol for its
+  // count.
+  std::map<std::tuple<const Node*, int, Expr>, std::string> symbols;
+  const auto value_of = [&](const Extent& extent, Value count) -> std::optional<Expr> {
+    if (const std::optional<Shape> values = symbolic_value(count)) {
+      return extent.clamped(values->front());
+    }
+    const auto [first, is_new] =
+        symbols.try_emplace({count.node, count.port, extent.bound}, extent.symbol);
+    return is_new ? std::nullopt : std::optional(Expr::symbol(first->second));
+  };
   for (const auto& node : graph.nodes()) {
     std::vector<Value> operands(node->operands.size());
     std::ranges::transform(node->operands, operands.begin(), copy_of);
@@ -22,11 +33,12 @@ void fold_extents(Graph& graph) {
     copies[node.get()] = located(describe(node->sources), [&] {
       const Op op = known.empty() ? node->op : with_bindings(node->op, known);
       const auto* const extent = std::get_if<Extent>(&op);
-      const auto count = extent != nullptr ? symbolic_value(operands.front()) : std::nullopt;
-      if (!count) {
+      const std::optional<Expr> value =
+          extent != nullptr ? value_of(*extent, operands.front()) : std::nullopt;
+      if (!value) {
         return builder.add(op, operands);
       }
-      known[extent->symbol] = extent->clamped(count->front());
+      known[extent->symbol] = *value;
       return builder.dims(DataType::i64, {}, {known[extent->symbol]});
     });
   }

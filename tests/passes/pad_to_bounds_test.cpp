@@ -227,6 +227,29 @@ TEST(PadToBounds, KeepsTheBoundsOfStridedLayersTight) {
   EXPECT_EQ(graph.output_values().front().shape(), (Shape{1, 7, 1}));
 }
 
+TEST(PadToBounds, BroadcastsAlongAChainOfSizesThatMayBeOne) {
+  for_each_seed(4, [](Random& random) {
+    Graph graph;
+    Builder builder(graph);
+    const int common = random.below(4);
+    std::vector<Tensor> inputs;
+    Formula total(builder, builder.scalar(DataType::i64, 0));
+    Extents expected(common, 0);
+    for (int term = 0; term < 20; ++term) {
+      const int length = term == 7 || random.one_in(2) ? common : 1;
+      inputs.push_back(filled(DataType::i32, {}, length));
+      const Expr extent =
+          builder.extent(builder.add(Input{fmt::format("n{}", term), {DataType::i32, {}}}), 5);
+      total = total + positions_along(builder, {extent}, 0);
+      for (int position = 0; position < common && length == common; ++position) {
+        expected[position] += position;
+      }
+    }
+    graph.add_output("y", total);
+    EXPECT_EQ(build_and_run(graph, inputs).front(), Tensor::from({common}, expected));
+  });
+}
+
 TEST(Extent, LivesAsLongAsItsSymbolIsUsed) {
   Graph graph = parse_graph(R"(
     %k = input {type=i32[]}
