@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "base/stopwatch.h"
 #include "engine/core.h"
@@ -43,10 +44,12 @@ struct Context::State {
   /// The last one has the capacities that earlier runs found they needed.
   std::shared_ptr<const EnginePlan> latest_plan(const std::vector<Extents>& shapes) const {
     const auto plans = core->plans();
-    const auto found = std::find_if(plans.rbegin(), plans.rend(), [&](const auto& known) {
-      return known->record.input_shapes == shapes;
-    });
-    return found != plans.rend() ? *found : core->plan({shapes});
+    for (const auto& known : plans | std::views::reverse) {
+      if (known->record.input_shapes == shapes) {
+        return known;
+      }
+    }
+    return core->plan({shapes});
   }
 
   std::optional<std::vector<Extents>> output_shapes(std::span<const int64_t> sizes) {

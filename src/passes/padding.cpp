@@ -70,11 +70,18 @@ Value Padding::define(const Extent& extent, Value count, Value padded_count) {
   return value;
 }
 
+void Padding::adopt(const SizeReport::Size& size, Value needed) {
+  ranges_.set(size.symbol, {0, static_cast<double>(*size.capacity)});
+  arithmetic_.define(size.symbol, needed);
+  definitions_.push_back({size.symbol, size.capacity, count_of(definitions_) + 1});
+}
+
 int64_t Padding::bound(const Expr& extent) {
   if (extent.is_constant()) {
     return extent.constant();
   }
-  if (std::isinf(range(extent).high)) {
+  // A bound as high as this is only a way of writing that there is none.
+  if (range(extent).high >= std::numeric_limits<std::int32_t>::max()) {
     Symbols symbols;
     collect_symbols(extent, symbols);
     for (Definition& definition : definitions_) {

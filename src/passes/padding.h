@@ -19,6 +19,11 @@ class Padding {
   /// Returns the symbol's value. `count` is the Extent's operand, and `padded_count` its copy.
   Value define(const Extent& extent, Value count, Value padded_count);
 
+  /// Takes over a size that has a capacity within a nested graph. `needed` is its greatest value
+  /// there.
+  void adopt(const SizeReport::Size& size, Value needed);
+  const Capacities& capacities() const { return capacities_; }
+
   /// With the symbols replaced that can have only one value.
   Expr settled(const Expr& value) const { return with_bindings(value, fixed_); }
   Interval range(const Expr& value) { return ranges_.of(settled(value)); }

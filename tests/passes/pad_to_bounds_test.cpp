@@ -250,6 +250,36 @@ TEST(PadToBounds, BroadcastsAlongAChainOfSizesThatMayBeOne) {
   });
 }
 
+TEST(PadToBounds, GrowsTheCapacityOfASizeWithinALoop) {
+  // Adds up the range below each step's number, until the total reaches the limit.
+  const Graph graph = parse_graph(R"(
+    %limit = input {label="limit", type=i64[]}
+    %zero = constant {value=i64[] [0]}
+    %all = loop %zero, %zero, %limit {condition={
+      %step = input {type=i64[]}
+      %total = input {type=i64[]}
+      %limit = input {type=i64[]}
+      %below = elementwise %total, %limit {function=less}
+      return %below
+    }, body={
+      %step = input {type=i64[]}
+      %total = input {type=i64[]}
+      %limit = input {type=i64[]}
+      %n = extent %step {symbol="n"}
+      %range = iota {map=(i < $n) -> (i)}
+      %sums = reduce %range {combine=add, axes=[0]}
+      %sum = view %sums {map=() -> (0)}
+      %more = elementwise %total, %sum {function=add}
+      %one = constant {value=i64[] [1]}
+      %next = elementwise %step, %one {function=add}
+      return %next, %more, %limit
+    }}
+    return %all.1 as "total")");
+  // The totals are the tetrahedral numbers, of which this is the 38th.
+  EXPECT_EQ(build_and_run(graph, {filled(DataType::i64, {}, 9500)}, test_device()).front(),
+            filled(DataType::i64, {}, 9880));
+}
+
 TEST(Extent, LivesAsLongAsItsSymbolIsUsed) {
   Graph graph = parse_graph(R"(
     %k = input {type=i32[]}

@@ -11,7 +11,7 @@ namespace tenon::cpu {
 std::span<Ranked> sort_by_key(std::span<Ranked> elements, Ranked* spare) {
   constexpr std::size_t min_radix_elements = 64;
   if (elements.size() < min_radix_elements) {
-    std::sort(elements.begin(), elements.end());
+    std::ranges::sort(elements);
     return elements;
   }
   std::uint64_t varying_bits = 0;

@@ -83,10 +83,10 @@ double finite_identity(F combine, DataType type) {
 
 Importer unsorted_segments(F combine) {
   return [combine](Builder& builder, const NodeReader& node) {
-    const Value data = node.input(0);
-    const Value start = rows_of(builder, finite_identity(combine, data.element()), node.size(2),
-                                node.input(1), data);
-    return scatter_rows(builder, combine, start, node.input(1), data);
+    const Value terms = node.input(0);
+    const Value start = rows_of(builder, finite_identity(combine, terms.element()), node.size(2),
+                                node.input(1), terms);
+    return scatter_rows(builder, combine, start, node.input(1), terms);
   };
 }
 
