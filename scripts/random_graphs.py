@@ -155,7 +155,7 @@ def main() -> int:
     options = parser.parse_args()
     if not options.tenon and not options.write:
         parser.error("give --tenon, --write or both")
-    tf.get_logger().setLevel("ERROR")
+    tf.get_logger().setLevel("CRITICAL")
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.debugging.disable_traceback_filtering()
     faults = 0

@@ -513,7 +513,7 @@ def fused_lstm(draw: Draw, x: Tensor) -> Layer:
     shapes = {"w": [x.shape[2] + units, 4 * units], "b": [4 * units]}
     shapes |= {name: [units] for name in ("wci", "wcf", "wco")}
     shapes |= {name: [x.shape[1], units] for name in ("cs_prev", "h_prev")}
-    operands = {name: draw.array(shape, 0.5) for name, shape in shapes.items()}
+    operands: dict[str, object] = {name: draw.array(shape, 0.5) for name, shape in shapes.items()}
     operands |= {"seq_len_max": draw.randint(1, x.shape[0]), "use_peephole": draw.flag()}
     op = draw.choice([tf.raw_ops.BlockLSTM, tf.raw_ops.BlockLSTMV2])
     return lambda x: op(x=x, **operands)[port]

@@ -1,5 +1,6 @@
 #include "compose/control.h"
 
+#include <algorithm>
 #include <set>
 #include <span>
 
@@ -37,6 +38,13 @@ Values choose_among(Builder& builder, const Values& operands, std::span<const Br
   return add_all(builder, choice, all);
 }
 
+/// Crops or pads at the end of each axis.
+Value fitted(Builder& builder, Value value, const Shape& shape) {
+  IndexMap map = IndexMap::identity(shape);
+  map.require_within(value.shape());
+  return value.shape() == shape ? value : builder.view(value, map);
+}
+
 /// An axis of a result along which the branches differ, and the further result that has its extent.
 struct OpenAxis {
   int result;
@@ -44,58 +52,97 @@ struct OpenAxis {
   int extent_result;
 };
 
-/// The type that a result should have in all branches: one that means something outside them.
-TensorType common_type(const std::vector<Branch>& branches, int result) {
-  std::optional<Value> model;
-  for (const Branch& branch : branches) {
-    const Value value = branch.results[result];
-    if ((!model || is_blank(*model)) && !is_local_to(branch.closure.graph(), value.shape())) {
-      model = value;
+/// What an extent cannot exceed, in terms that hold outside the graph that defines `local`.
+std::optional<Expr> outer_bound(const Expr& extent, const Bindings& local) {
+  const auto of_atom = [&](const Atom& atom) -> std::optional<Expr> {
+    if (atom.kind == Atom::Kind::symbol) {
+      const auto found = local.find(atom.name);
+      if (found == local.end()) {
+        return Expr::symbol(atom.name);
+      }
+      return found->second == Extent::unbounded ? std::nullopt
+                                                : outer_bound(max(found->second, 0), local);
+    }
+    const std::optional<Expr> left = outer_bound(atom.left, local);
+    const std::optional<Expr> right = outer_bound(atom.right, local);
+    if (atom.kind == Atom::Kind::min) {
+      return left && right ? min(*left, *right) : (left ? left : right);
+    }
+    if (atom.kind == Atom::Kind::max) {
+      return left && right ? std::optional(max(*left, *right)) : std::nullopt;
+    }
+    return atom.kind == Atom::Kind::mod ? right : left;
+  };
+  Expr total = extent.constant();
+  for (const Term& term : extent.terms()) {
+    Expr product = std::max<int64_t>(term.coefficient, 0);
+    for (const AtomPointer& factor : term.factors) {
+      const std::optional<Expr> bound = term.coefficient > 0 ? of_atom(*factor) : 0;
+      const bool may_be_negative = factor->bounds.low < 0;
+      if (!bound || (may_be_negative && (term.coefficient < 0 || term.factors.size() > 1))) {
+        return std::nullopt;
+      }
+      product *= *bound;
+    }
+    total += product;
+  }
+  return total;
+}
+
+Expr outer_bound(const Branch& branch, const Expr& extent) {
+  if (!is_local_to(branch.closure.graph(), {extent})) {
+    return extent;
+  }
+  Bindings local;
+  for (const auto& node : branch.closure.graph().nodes()) {
+    if (const auto* const defined = node->as<Extent>()) {
+      local[defined->symbol] = defined->bound;
     }
   }
-  if (!model) {
-    throw error("the shape of its result depends on data within each of its branches");
+  const std::optional<Expr> bound = outer_bound(extent, local);
+  if (!bound) {
+    throw error("a branch gives a size that depends on data and has no upper bound")
+        .hint("limit it with a minimum");
   }
-  return model->type();
+  return *bound;
 }
 
 /// Gives one result the same type in all branches, by padding where their extents differ.
 void reconcile(std::vector<Branch>& branches, int result, std::vector<OpenAxis>& open_axes) {
-  TensorType type = common_type(branches, result);
+  const auto is_written = [&](const Branch& branch) { return !is_blank(branch.results[result]); };
+  const auto written = std::ranges::find_if(branches, is_written);
+  const Branch& model = written != branches.end() ? *written : branches.front();
+  TensorType type = model.results[result].type();
+  for (Expr& extent : type.shape) {
+    extent = outer_bound(model, extent);
+  }
   std::set<int> differing;
+  const Shape model_shape = type.shape;
   for (Branch& branch : branches) {
     Value& value = branch.results[result];
-    if (is_blank(value) && type.rank() > 0) {
+    if (type.rank() > 0) {
       value = with_slice_shape(branch.closure.builder(), value,
-                               {type.shape.begin() + 1, type.shape.end()});
+                               {model_shape.begin() + 1, model_shape.end()});
     }
-    for (int axis = 0; axis < type.rank() && value.rank() == type.rank(); ++axis) {
-      const Expr& extent = value.shape()[axis];
-      if (!is_local_to(branch.closure.graph(), {extent}) &&
-          (differing.contains(axis) || provably_different(extent, type.shape[axis]))) {
+    if (value.element() != type.element || value.rank() != type.rank()) {
+      throw error("its branches give {} and {}", type, value);
+    }
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (const Expr& extent = value.shape()[axis]; extent != model_shape[axis]) {
         differing.insert(axis);
-        type.shape[axis] = max(type.shape[axis], extent);
+        type.shape[axis] = max(type.shape[axis], outer_bound(branch, extent));
       }
     }
   }
   for (const int axis : differing) {
     open_axes.push_back({result, axis, count_of(branches.front().results)});
     for (Branch& branch : branches) {
-      const Value value = branch.results[result];
-      const Expr extent = axis < value.rank() ? value.shape()[axis] : 0;
+      const Expr extent = branch.results[result].shape()[axis];
       branch.results.push_back(dimension_value(branch.closure.builder(), extent));
     }
   }
   for (Branch& branch : branches) {
-    Builder& builder = branch.closure.builder();
-    const Value value = branch.results[result];
-    Shape after(value.rank(), 0);
-    for (const int axis : value.rank() == type.rank() ? differing : std::set<int>{}) {
-      after[axis] = type.shape[axis] - value.shape()[axis];
-    }
-    branch.results[result] =
-        conformed(builder, pad(builder, value, Shape(value.rank(), 0), after), type,
-                  [&] { return error("its branches give {} and {}", type, value); });
+    branch.results[result] = fitted(branch.closure.builder(), branch.results[result], type.shape);
   }
 }
 
@@ -109,10 +156,7 @@ Value conformed(Builder& builder, Value value, const TensorType& type,
   for (int axis = 0; axis < type.rank(); ++axis) {
     builder.require_equal(value.shape()[axis], type.shape[axis], failure);
   }
-  IndexMap map = IndexMap::identity(type.shape);
-  // The requirement may be one that only a run can check.
-  map.require_within(value.shape());
-  return value.shape() == type.shape ? value : builder.view(value, map);
+  return fitted(builder, value, type.shape);
 }
 
 Values choose_branch(Builder& builder, Value number, std::vector<Branch> branches) {

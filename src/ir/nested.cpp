@@ -159,7 +159,7 @@ Values inline_values(Builder& builder, const Graph& graph, const Values& argumen
     }
   }
   for (const Requirement& requirement : graph.requirements()) {
-    if (!mentions_any(requirement.zero, dropped)) {
+    if (applies != 0 && !mentions_any(requirement.zero, dropped)) {
       builder.add_requirement({requirement.zero * applies, requirement.failure});
     }
   }

@@ -9,8 +9,9 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-/// Bounds the length of a copying kernel's program.
+// These bound the length of a kernel's program.
 constexpr int max_copies_in_kernel = 16;
+constexpr int max_joined_instructions = 48;
 
 template <typename Renumber>
 void renumber_buffers(Kernel& kernel, const Renumber& renumber) {
@@ -21,6 +22,33 @@ void renumber_buffers(Kernel& kernel, const Renumber& renumber) {
   };
   std::ranges::for_each(kernel.operands, visit);
   visit(kernel.result);
+}
+
+/// Counters, flags and positions would each take a kernel in every step. Each joins an earlier
+/// kernel on a single element, if what it reads is ready by then.
+void join_scalar_kernels(Schedule& piece) {
+  std::vector<Kernel> kernels;
+  std::vector<int> written_in(piece.buffers.size(), -1);
+  int host = -1;
+  for (Kernel& kernel : piece.kernels) {
+    const bool is_scalar =
+        std::holds_alternative<Pointwise>(kernel.problem) && product(kernel.result.shape) == 1;
+    const auto is_ready = [&](int buffer) { return written_in[buffer] < kernels[host].stage; };
+    const bool joins = is_scalar && host >= 0 &&
+                       count_of(kernels[host].result.instructions) < max_joined_instructions &&
+                       std::ranges::all_of(kernel.reads(), is_ready);
+    for (const int buffer : kernel.writes()) {
+      written_in[buffer] = std::max(written_in[buffer], joins ? kernels[host].stage : kernel.stage);
+    }
+    if (joins) {
+      kernels[host].result.append(kernel.result);
+      merge_sources(kernels[host].sources, kernel.sources);
+    } else {
+      host = is_scalar ? count_of(kernels) : host;
+      kernels.push_back(std::move(kernel));
+    }
+  }
+  piece.kernels = std::move(kernels);
 }
 
 }  // namespace
@@ -43,6 +71,7 @@ int Assembly::add_buffer(const TensorType& type, Buffer::Role role) {
 }
 
 void Assembly::append(Schedule piece, std::vector<int> edges) {
+  join_scalar_kernels(piece);
   for (Buffer& buffer : std::span(piece.buffers).subspan(edges.size())) {
     edges.push_back(count_of(schedule_.buffers));
     schedule_.buffers.push_back(std::move(buffer));
@@ -98,7 +127,8 @@ void Assembly::move(const std::vector<BufferCopy>& moves, int first_kernel,
     }
   }
   for (Kernel& kernel : recent) {
-    renumber_buffers(kernel, [&](int from) { return renamed.contains(from) ? renamed[from] : from; });
+    renumber_buffers(kernel,
+                     [&](int from) { return renamed.contains(from) ? renamed[from] : from; });
   }
   const int shared_stage = next_stage();
   for (const auto& [length, copies] : by_length) {
@@ -128,8 +158,10 @@ int Assembly::next_stage() const {
 }
 
 int Assembly::append_load(Program& program, int buffer, const Expr& offset) const {
-  return program.append(
-      {.kind = Kind::load, .type = schedule_.buffers[buffer].type, .buffer = buffer, .offset = offset});
+  return program.append({.kind = Kind::load,
+                         .type = schedule_.buffers[buffer].type,
+                         .buffer = buffer,
+                         .offset = offset});
 }
 
 }  // namespace tenon

@@ -52,6 +52,9 @@ void hoist_products(Graph& graph);
 void unroll_loops(Graph& graph);
 /// Computes both branches of an If and selects, where that costs less than branching.
 void flatten_conditionals(Graph& graph);
+/// Has each If and Loop report whether the requirements within it held, for the outermost graph to
+/// check.
+void lift_requirements(Graph& graph);
 /// Turns an array's writes at known positions into one concatenation, and its reads into values.
 void resolve_updates(Graph& graph);
 /// Sorts and scans a long line in pieces, so that all of a GPU works on it.

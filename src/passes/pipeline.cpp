@@ -125,6 +125,7 @@ SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger&
     return {};
   }
   const Stopwatch stopwatch;
+  lift_requirements(graph);
   SizeReport report = pad_to_bounds(graph, capacities);
   log(logger, Severity::info, "pad-to-bounds: {} nodes ({:.0f} ms)", graph.nodes().size(),
       stopwatch.seconds() * 1000);

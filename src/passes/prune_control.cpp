@@ -60,20 +60,34 @@ Values spread(Values results, const std::vector<bool>& chosen, const Values& val
   return results;
 }
 
-Values prune_if(Builder& builder, const If& op, const Values& operands,
-                const std::vector<bool>& used) {
+Values prune_if(Builder& builder, const If& op, const Values& operands, std::vector<bool> used) {
+  // An extent on which the branches turn out to agree is known outside them.
+  Values results(used.size());
+  for (std::size_t port = 0; port < used.size(); ++port) {
+    const Value result = op.then_branch->outputs()[port].value;
+    const std::optional<Shape> known = result.rank() == 0 ? symbolic_value(result) : std::nullopt;
+    if (known && is_static(*known) &&
+        known == symbolic_value(op.else_branch->outputs()[port].value)) {
+      results[port] = copy_literal(builder, result);
+      used[port] = false;
+    }
+  }
+  if (std::ranges::count(used, true) == 0) {
+    return results;
+  }
   const Values then_results = chosen_of(op.then_branch->output_values(), used);
   const Values else_results = chosen_of(op.else_branch->output_values(), used);
   std::vector<bool> needed = inputs_behind(*op.then_branch, then_results);
   const std::vector<bool> also_needed = inputs_behind(*op.else_branch, else_results);
-  std::transform(needed.begin(), needed.end(), also_needed.begin(), needed.begin(), std::logical_or{});
+  std::transform(needed.begin(), needed.end(), also_needed.begin(), needed.begin(),
+                 std::logical_or{});
   const Narrowing narrowing({operands.begin() + 1, operands.end()}, needed,
                             std::vector(needed.size(), true));
   Values narrowed = narrowing.operands();
   narrowed.insert(narrowed.begin(), operands.front());
   const If pruned{narrowing.apply(*op.then_branch, then_results),
                   narrowing.apply(*op.else_branch, else_results)};
-  return spread(Values(used.size()), used, add_all(builder, pruned, narrowed));
+  return spread(results, used, add_all(builder, pruned, narrowed));
 }
 
 Values prune_loop(Builder& builder, const Loop& op, const Values& operands,

@@ -77,6 +77,24 @@ TEST(Conditional, MayGiveShapesThatDiffer) {
   EXPECT_EQ(result_of(nodes, 1), (Reals{1, 2, 3, 1, 2, 3}));
 }
 
+TEST(Conditional, MayGiveASizeThatABranchFindsInItsData) {
+  const std::string nodes =
+      fork + tf::reals("limit", {}, {1.5}) + tf::node("large", "Greater", {"fork:1", "limit"}) +
+      tf::node("places", "Where", {"large"}) + tf::node("kept", "GatherNd", {"fork:1", "places"}) +
+      tf::node("y", "Merge", {"fork", "kept"});
+  EXPECT_EQ(result_of(nodes, 0), (Reals{1, 2, 3}));
+  EXPECT_EQ(result_of(nodes, 1), (Reals{2, 3}));
+}
+
+TEST(Frame, ReportsASliceThatSomeStepTakesOutOfRange) {
+  const std::string nodes = loop_to("n") + variable("total", "x") + tf::integers("ones", {1}) +
+                            tf::node("at", "Pack", {"i/now"}) +
+                            tf::node("part", "Slice", {"x/in", "at", "ones"}) +
+                            tf::node("total/new", "Mul", {"total/now", "part"}) +
+                            tf::node("y", "Identity", {"total/last"});
+  EXPECT_THAT(error_of([&] { result_of(nodes, 4); }), HasSubstr("node 'part'"));
+}
+
 TEST(Conditional, KeepsShapesFromABranchThatTheyDoNotFit) {
   const std::string model =
       tf::placeholder("x", {-1}) + tf::integer("four", 4) + tf::integers("square", {2, 2}) +
