@@ -62,6 +62,24 @@ def fan_to_stack(count: int) -> Nodes:
     yield node("y", "Pack", [f"branch{number}" for number in range(count // 5)])
 
 
+def ladder(count: int) -> Nodes:
+    """Down and up again, as in a U-Net, so that every result on the way down stays alive."""
+    rungs = count // 11
+    yield from chain(5 * rungs)
+    for number in range(rungs):
+        below = f"up{number - 1}" if number else f"step{rungs - 1}"
+        yield node(f"join{number}", "Mul", [below, f"step{rungs - 1 - number}"])
+        yield from layer(rungs + number, f"join{number}", f"up{number}")
+
+
+def conditionals(count: int) -> Nodes:
+    yield node("flag", "Placeholder", [], dtype="type: DT_BOOL", shape="shape {}")
+    for number in range(count // 7):
+        yield node(f"fork{number}", "Switch", [f"step{number - 1}" if number else "x", "flag"])
+        yield from layer(number, f"fork{number}:1", f"taken{number}")
+        yield node(f"step{number}", "Merge", [f"fork{number}", f"taken{number}"])
+
+
 def elementwise_chain(count: int) -> Nodes:
     for number in range(count):
         source = f"step{number - 1}" if number else "x"
@@ -71,6 +89,8 @@ def elementwise_chain(count: int) -> Nodes:
 SHAPES: dict[str, Callable[[int], Nodes]] = {
     "chain": chain,
     "elementwise chain": elementwise_chain,
+    "chain of conditionals": conditionals,
+    "ladder": ladder,
     "fan to a sum": fan_to_sum,
     "fan to a stack": fan_to_stack,
     "fan to outputs": branches,
@@ -84,6 +104,7 @@ def measure(tenon: Path, device: str, nodes: Nodes) -> tuple[float, float]:
         shape = f"shape {{ {dimensions(2, 4)} }}"
         with model.open("w", encoding="utf-8") as text:
             text.write(node("x", "Placeholder", [], dtype="type: DT_FLOAT", shape=shape))
+            text.write("versions { producer: 26 }\n")
             text.writelines(nodes)
         command = [str(tenon), "build", str(model), "-o", f"{scratch}/engine", "--tune", "0"]
         process = subprocess.Popen([*command, "--device", device], stdout=subprocess.DEVNULL)

@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <ranges>
 #include <unordered_map>
 
@@ -308,7 +309,8 @@ Graph with_bindings(const Graph& graph, const Bindings& bindings) {
   for (Requirement& requirement : with_bindings(graph.requirements(), bindings)) {
     bound.add_requirement(std::move(requirement));
   }
-  std::unordered_map<const Node*, Node*> copies;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<const Node*, Node*> copies(graph.nodes().size(), &memory);
   const auto copy_of = [&](Value value) { return Value{copies.at(value.node), value.port}; };
   for (const auto& node : graph.nodes()) {
     std::vector<Value> operands(node->operands.size());
@@ -325,7 +327,9 @@ Graph with_bindings(const Graph& graph, const Bindings& bindings) {
 }
 
 void verify(const Graph& graph) {
-  std::unordered_map<const Node*, int> uses;
+  // This runs after every pass, and an allocation for each node would scatter the heap.
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<const Node*, int> uses(graph.nodes().size(), &memory);
   const auto use = [&](Value value) {
     ensure(uses.contains(value.node), "a value is defined before it is used");
     ensure(value.port < count_of(value.node->results), "a value is one of its node's results");

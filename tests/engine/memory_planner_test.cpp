@@ -15,7 +15,8 @@ namespace {
 Schedule random_schedule(Random& random, std::vector<std::set<int>>& stages) {
   Schedule schedule;
   int stage = 0;
-  for (int kernels = random.between(1, 30); kernels > 0; --kernels) {
+  // Now and then, more than are packed tightly.
+  for (int kernels = random.one_in(100) ? 2000 : random.between(1, 30); kernels > 0; --kernels) {
     Kernel& kernel = schedule.kernels.emplace_back(Kernel{.stage = stage});
     const auto access = [&](Instruction::Kind kind, int buffer) {
       kernel.result.instructions.push_back({.kind = kind, .type = DataType::f32, .buffer = buffer});
