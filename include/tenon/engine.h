@@ -45,6 +45,8 @@ struct PlanInfo {
   std::vector<TensorInfo> outputs;
   std::vector<KernelInfo> kernels;
   std::int64_t activation_bytes;
+  /// Whether it also runs at the smaller shapes of the engine's ranges.
+  bool serves_smaller = false;
 };
 
 struct Timing {
@@ -120,7 +122,8 @@ class Engine {
 
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
-  /// The plans made so far. A run at other shapes adds one, from the cost model and the cache.
+  /// The plans made so far. A run at shapes that none of them serves adds one, from the cost model
+  /// and the cache.
   std::vector<PlanInfo> plans() const;
   Precision precision() const;
   /// The hardware that it runs on, for people.

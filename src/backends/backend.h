@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/portion.h"
 #include "ir/schedule.h"
 
 namespace tenon {
@@ -53,6 +54,9 @@ using Binaries = std::map<std::string, std::string>;
 class Executor {
  public:
   virtual ~Executor() = default;
+
+  /// From now on callers give tensors that fill just this portion of the plan's.
+  virtual void use_portion(const Portion& portion) = 0;
 
   /// Runs on host memory, and returns when the outputs are there.
   virtual void run(std::span<const void* const> inputs, std::span<void* const> outputs) = 0;

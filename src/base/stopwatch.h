@@ -21,7 +21,9 @@ class Stopwatch {
 template <typename Action>
 double least_microseconds(int runs, const Action& action) {
   double least = std::numeric_limits<double>::infinity();
-  for (int run = 0; run < runs; ++run) {
+  // Noise matters little to an action that takes this long.
+  constexpr double long_microseconds = 1e5;
+  for (int run = 0; run < runs && (run == 0 || least < long_microseconds); ++run) {
     const Stopwatch stopwatch;
     action();
     least = std::min(least, stopwatch.microseconds());

@@ -174,8 +174,8 @@ void build_command(const Arguments& arguments) {
     for (const TensorInfo& input : plan.inputs) {
       shapes.push_back(fmt::format("{}={}", printable(input.name), fmt::join(input.shape, "x")));
     }
-    fmt::print("  {}: {} kernels, {} bytes of activations\n", fmt::join(shapes, " "),
-               plan.kernels.size(), plan.activation_bytes);
+    fmt::print("  {}{}: {} kernels, {} bytes of activations\n", plan.serves_smaller ? "up to " : "",
+               fmt::join(shapes, " "), plan.kernels.size(), plan.activation_bytes);
   }
 }
 

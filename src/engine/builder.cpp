@@ -5,6 +5,7 @@
 #include "backends/cuda/cuda_backend.h"
 #include "base/log.h"
 #include "engine/inputs.h"
+#include "engine/ranges.h"
 #include "passes/passes.h"
 
 namespace tenon {
@@ -33,6 +34,16 @@ std::vector<InputShape> ranges_of(const std::vector<TensorInfo>& inputs,
     if (given.lowest == given.highest) {
       continue;
     }
+    const Extents& declared = inputs[find_input(inputs, given.name)].shape;
+    const auto allows = [](int64_t extent, int64_t wanted) {
+      return extent < 0 || extent == wanted;
+    };
+    if (!std::ranges::equal(declared, given.lowest, allows) ||
+        !std::ranges::equal(declared, given.highest, allows)) {
+      throw error("the shapes of '{}' cannot range from {} to {}", name, given.lowest,
+                  given.highest)
+          .note(fmt::format("the model declares {}, where -1 is an open extent", declared));
+    }
     if (std::ranges::find(ranges, name, &InputShape::name) != ranges.end()) {
       throw error("the input '{}' is given two ranges", name);
     }
@@ -46,7 +57,9 @@ ShapeLists list_shapes(const std::vector<TensorInfo>& inputs,
                        const BuildOptions& options) {
   ShapeLists lists(inputs.size());
   for (const InputShape& given : options.shapes) {
-    lists[find_input(inputs, given.name)].push_back(given.highest);
+    if (given.lowest == given.highest) {
+      lists[find_input(inputs, given.name)].push_back(given.highest);
+    }
   }
   for (std::size_t number = 0; number < inputs.size(); ++number) {
     if (const std::optional<Tensor>& sample = samples[number]) {
@@ -55,7 +68,8 @@ ShapeLists list_shapes(const std::vector<TensorInfo>& inputs,
   }
   // Another input's shape may well fix this one's batch, so a guess is safe only if all are
   // guesses.
-  const bool may_guess = std::ranges::all_of(lists, &std::vector<Extents>::empty);
+  const bool may_guess =
+      options.shapes.empty() && std::ranges::all_of(lists, &std::vector<Extents>::empty);
   for (std::size_t number = 0; number < inputs.size(); ++number) {
     const std::optional<Extents> shape = default_shape(inputs[number].shape);
     if (lists[number].empty() && shape && (may_guess || *shape == inputs[number].shape)) {
@@ -63,6 +77,81 @@ ShapeLists list_shapes(const std::vector<TensorInfo>& inputs,
     }
   }
   return lists;
+}
+
+/// The shapes of one plan. An input that has none of its own takes what the others imply, or else
+/// the highest of its range. Nothing if that leaves a shape unknown.
+std::optional<std::vector<Extents>> complete(const Portable& portable,
+                                             std::vector<std::optional<Extents>> shapes) {
+  const std::vector<Value> inputs = portable.graph.inputs();
+  Bindings known;
+  const auto learn = [&](const Shape& declared, const Extents& shape) {
+    for (std::size_t axis = 0; axis < std::min(declared.size(), shape.size()); ++axis) {
+      if (const Atom* const symbol = declared[axis].as_atom()) {
+        known.try_emplace(symbol->name, shape[axis]);
+      }
+    }
+  };
+  for (std::size_t number = 0; number < inputs.size(); ++number) {
+    learn(inputs[number].shape(), shapes[number].value_or(Extents{}));
+  }
+  for (const InputShape& range : portable.ranges) {
+    learn(inputs[find_input(input_infos(portable.graph), range.name)].shape(), range.highest);
+  }
+  std::vector<Extents> all;
+  for (const Value input : inputs) {
+    const std::optional<Extents>& given = shapes[all.size()];
+    const Shape implied = with_bindings(input.shape(), known);
+    if (!given && !is_static(implied)) {
+      return std::nullopt;
+    }
+    all.push_back(given ? *given : to_extents(implied));
+  }
+  return all;
+}
+
+/// The rungs that serve the ranges, and then a plan for each set of shapes that is named.
+std::vector<PlanRequest> list_plans(const Portable& portable, const ShapeLists& lists) {
+  const std::vector<TensorInfo> inputs = input_infos(portable.graph);
+  std::vector<PlanRequest> plans;
+  const auto add = [&](const std::vector<Extents>& shapes, bool is_rung) {
+    if (std::ranges::none_of(plans, [&](const PlanRequest& plan) {
+          return plan.input_shapes == shapes && plan.is_rung == is_rung;
+        })) {
+      plans.push_back({.input_shapes = shapes, .is_rung = is_rung});
+    }
+  };
+  const auto named = [&](std::size_t plan) {
+    std::vector<std::optional<Extents>> shapes;
+    for (const std::vector<Extents>& list : lists) {
+      shapes.push_back(list.empty() ? std::nullopt
+                                    : std::optional(list[std::min(plan, list.size() - 1)]));
+    }
+    return shapes;
+  };
+
+  std::vector<std::optional<Extents>> top = named(0);
+  std::size_t named_count = portable.ranges.empty() ? 1 : 0;
+  for (const InputShape& range : portable.ranges) {
+    top[find_input(inputs, range.name)] = range.highest;
+    named_count = std::max(named_count, lists[find_input(inputs, range.name)].size());
+  }
+  if (const auto highest = complete(portable, top); highest && !portable.ranges.empty()) {
+    // A rung leaves its extents open, so it would not show that the model forbids the highest.
+    with_bindings(portable.graph, bind_inputs(portable, *highest));
+    for (const std::vector<Extents>& bounds : ladder_for(portable, *highest)) {
+      add(bounds, !open_symbols(portable, bounds).empty());
+    }
+  }
+  for (const std::vector<Extents>& list : lists) {
+    named_count = std::max(named_count, list.size() > 1 ? list.size() : 0);
+  }
+  for (std::size_t plan = 0; plan < named_count; ++plan) {
+    if (const auto shapes = complete(portable, named(plan))) {
+      add(*shapes, false);
+    }
+  }
+  return plans;
 }
 
 std::unique_ptr<Backend> backend_for(const BuildOptions& options) {
@@ -85,37 +174,32 @@ std::shared_ptr<const EngineCore> build_core(Graph graph, const BuildOptions& op
   optimize(graph, logger);
 
   const std::vector<TensorInfo> inputs = input_infos(graph);
-  PlanRequest request{.samples = arrange_inputs(inputs, options.samples)};
-  const ShapeLists lists = list_shapes(inputs, request.samples, options);
+  const std::vector<std::optional<Tensor>> samples = arrange_inputs(inputs, options.samples);
+  const ShapeLists lists = list_shapes(inputs, samples, options);
   auto core = std::make_shared<const EngineCore>(
       Portable{std::move(graph), options.precision, ranges_of(inputs, options)},
       backend_for(options), options, std::move(origin));
 
-  std::size_t plan_count = 1;
-  for (std::size_t number = 0; number < inputs.size(); ++number) {
-    if (lists[number].empty()) {
-      log(logger, options.tune_seconds > 0 ? Severity::warning : Severity::info,
-          "nothing is planned or tuned, since the shape of the input '{}' is not known",
-          inputs[number].name);
-      return core;
-    }
-    plan_count = std::max(plan_count, lists[number].size());
+  std::vector<PlanRequest> requests = list_plans(core->portable(), lists);
+  if (requests.empty()) {
+    const auto unknown = std::ranges::find_if(lists, &std::vector<Extents>::empty) - lists.begin();
+    log(logger, options.tune_seconds > 0 ? Severity::warning : Severity::info,
+        "nothing is planned or tuned, since the shape of the input '{}' is not known",
+        inputs.at(unknown).name);
   }
-  std::vector<std::vector<Extents>> plans;
-  for (std::size_t plan = 0; plan < plan_count; ++plan) {
-    std::vector<Extents> shapes;
-    shapes.reserve(lists.size());
-    for (const std::vector<Extents>& list : lists) {
-      shapes.push_back(list[std::min(plan, list.size() - 1)]);
+  for (PlanRequest& request : requests) {
+    request.samples = samples;
+    request.tune_seconds = options.tune_seconds / count_of(requests);
+    try {
+      core->plan(request);
+    } catch (const Error& failure) {
+      if (!request.is_rung) {
+        throw;
+      }
+      log(logger, Severity::warning,
+          "shapes up to {} cannot share a plan, so each is planned when it is first run: {}",
+          request.input_shapes, failure.what());
     }
-    if (std::ranges::find(plans, shapes) == plans.end()) {
-      plans.push_back(std::move(shapes));
-    }
-  }
-  request.tune_seconds = options.tune_seconds / count_of(plans);
-  for (std::vector<Extents>& shapes : plans) {
-    request.input_shapes = std::move(shapes);
-    core->plan(request);
   }
   return core;
 }

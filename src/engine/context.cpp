@@ -4,6 +4,7 @@
 #include "base/stopwatch.h"
 #include "engine/core.h"
 #include "engine/inputs.h"
+#include "engine/ranges.h"
 #include "engine/sizes.h"
 #include "ir/nested.h"
 
@@ -24,7 +25,12 @@ struct Context::State {
   std::shared_ptr<const EngineCore> core;
   std::shared_ptr<const EnginePlan> plan;
   /// Made when a plan is first run, and kept for when its shapes come back.
-  std::map<const EnginePlan*, std::unique_ptr<Executor>> executors;
+  std::map<const Plan*, std::unique_ptr<Executor>> executors;
+  /// The shapes of `plan`, and the executor that has been told of them, if one has.
+  std::vector<Extents> shapes;
+  Executor* ready = nullptr;
+  /// The plans of recent shapes, since narrowing a rung checks the whole graph.
+  std::map<std::vector<Extents>, std::shared_ptr<const EnginePlan>> recent;
   /// Whether the last run outgrew its plan. Capacities then only grow, so that the repeats end.
   bool is_repeating = false;
 
@@ -35,36 +41,48 @@ struct Context::State {
     return plan->info;
   }
 
-  void select(const std::vector<Extents>& shapes) {
-    if (plan == nullptr || plan->record.input_shapes != shapes) {
-      plan = latest_plan(shapes);
+  void select(const std::vector<Extents>& wanted) {
+    if (plan != nullptr && shapes == wanted) {
+      return;
     }
+    constexpr std::size_t max_recent = 1024;
+    if (recent.size() >= max_recent) {
+      recent.clear();
+    }
+    const auto known = recent.find(wanted);
+    use(known != recent.end() ? known->second : core->plan_to_run(wanted), wanted);
   }
 
-  /// The last one has the capacities that earlier runs found they needed.
-  std::shared_ptr<const EnginePlan> latest_plan(const std::vector<Extents>& shapes) const {
-    const auto plans = core->plans();
-    for (const auto& known : plans | std::views::reverse) {
-      if (known->record.input_shapes == shapes) {
-        return known;
-      }
-    }
-    return core->plan({shapes});
+  void use(std::shared_ptr<const EnginePlan> chosen, const std::vector<Extents>& its_shapes) {
+    plan = recent[its_shapes] = std::move(chosen);
+    shapes = its_shapes;
+    ready = nullptr;
+  }
+
+  /// Plans again, with more room for the sizes that have no bound.
+  void grow(const Capacities& capacities) {
+    const auto grown = core->plan({.input_shapes = plan->record.input_shapes,
+                                   .capacities = capacities,
+                                   .is_rung = plan->record.is_rung});
+    executors.erase(plan->plan.get());
+    recent.clear();
+    use(grown->record.is_rung
+            ? std::make_shared<const EnginePlan>(narrowed(core->portable(), *grown, shapes))
+            : grown,
+        shapes);
   }
 
   std::optional<std::vector<Extents>> output_shapes(std::span<const int64_t> sizes) {
-    std::vector<Extents> shapes;
+    std::vector<Extents> declared;
     for (const TensorInfo& output : info().outputs) {
-      shapes.push_back(output.shape);
+      declared.push_back(output.shape);
     }
     if (plan->sizes.output_shapes.empty()) {
-      return shapes;
+      return declared;
     }
-    auto outcome = read_sizes(plan->sizes, sizes, {}, !std::exchange(is_repeating, false));
+    auto outcome = read_sizes(plan->sizes, sizes, !std::exchange(is_repeating, false));
     if (const auto* const capacities = std::get_if<Capacities>(&outcome)) {
-      const EnginePlan* const outgrown = plan.get();
-      plan = core->plan({.input_shapes = plan->record.input_shapes, .capacities = *capacities});
-      executors.erase(outgrown);
+      grow(*capacities);
       is_repeating = true;
       return std::nullopt;
     }
@@ -77,14 +95,14 @@ struct Context::State {
       Buffers buffers = prepare(inputs, false);
       executor(buffers).run(buffers.input_addresses, buffers.output_addresses);
       const auto reported = buffers.outputs.extract(std::string(sizes_label));
-      const auto shapes =
+      const auto real =
           output_shapes(reported ? reported.mapped().values<int64_t>() : std::span<int64_t>());
-      if (!shapes) {
+      if (!real) {
         continue;
       }
-      for (std::size_t number = 0; number < shapes->size(); ++number) {
+      for (std::size_t number = 0; number < real->size(); ++number) {
         Tensor& output = buffers.outputs.at(info().outputs[number].name);
-        output = trimmed(output, (*shapes)[number]);
+        output = trimmed(output, (*real)[number]);
       }
       return std::move(buffers.outputs);
     }
@@ -106,11 +124,17 @@ struct Context::State {
       throw error("the engine has {} inputs and {} outputs, but {} and {} are given",
                   info().inputs.size(), info().outputs.size(), inputs, outputs);
     }
-    std::unique_ptr<Executor>& known = executors[plan.get()];
-    if (known == nullptr) {
-      known = plan->plan->make_executor();
+    if (ready == nullptr) {
+      std::unique_ptr<Executor>& known = executors[plan->plan.get()];
+      if (known == nullptr) {
+        known = plan->plan->make_executor();
+      }
+      if (plan->portion) {
+        known->use_portion(*plan->portion);
+      }
+      ready = known.get();
     }
-    return *known;
+    return *ready;
   }
 
   Executor& executor(const Buffers& buffers) {
@@ -120,18 +144,18 @@ struct Context::State {
   /// Selects the plan that fits the inputs, and makes room for its outputs.
   Buffers prepare(const NamedTensors& given, bool makes_up_missing) {
     Buffers buffers;
-    std::vector<Extents> shapes;
+    std::vector<Extents> given_shapes;
     for (const std::optional<Tensor>& input : arrange_inputs(core->inputs(), given)) {
-      const std::size_t number = shapes.size();
+      const std::size_t number = given_shapes.size();
       if (!input && !makes_up_missing) {
         throw error("the input '{}' is not given", core->inputs()[number].name);
       }
       const Tensor& tensor =
           buffers.inputs.emplace_back(input ? *input : synthetic_input(info().inputs[number]));
       buffers.input_addresses.push_back(tensor.data());
-      shapes.push_back(tensor.shape());
+      given_shapes.push_back(tensor.shape());
     }
-    select(shapes);
+    select(given_shapes);
     for (const TensorInfo& output : info().outputs) {
       Tensor& tensor =
           buffers.outputs.try_emplace(output.name, output.type, output.shape).first->second;

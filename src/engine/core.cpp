@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "engine/inputs.h"
 #include "engine/memory_planner.h"
+#include "engine/ranges.h"
 #include "engine/tuner.h"
 #include "lowering/lower.h"
 #include "passes/passes.h"
@@ -14,8 +15,8 @@
 namespace tenon {
 namespace {
 
-std::vector<Tensor> tuning_inputs(const std::vector<TensorInfo>& inputs,
-                                  const PlanRequest& request) {
+std::vector<Tensor> tuning_inputs(const EnginePlan& plan, const PlanRequest& request) {
+  const std::vector<TensorInfo>& inputs = plan.info.inputs;
   std::vector<Tensor> tensors;
   tensors.reserve(inputs.size());
   for (std::size_t number = 0; number < inputs.size(); ++number) {
@@ -23,6 +24,9 @@ std::vector<Tensor> tuning_inputs(const std::vector<TensorInfo>& inputs,
         number < request.samples.size() ? request.samples[number] : std::nullopt;
     const bool fits = sample && sample->shape() == inputs[number].shape;
     tensors.push_back(fits ? *sample : synthetic_input(inputs[number]));
+  }
+  if (request.is_rung) {
+    tensors.push_back(Tensor::from({count_of(plan.open)}, extents_input(plan.open, plan.open)));
   }
   return tensors;
 }
@@ -52,11 +56,38 @@ std::shared_ptr<const EnginePlan> EngineCore::plan(const PlanRequest& request) c
   const std::scoped_lock lock(mutex_);
   for (const auto& known : plans_) {
     if (known->record.input_shapes == request.input_shapes &&
-        known->record.capacities == request.capacities) {
+        known->record.capacities == request.capacities &&
+        known->record.is_rung == request.is_rung) {
       return known;
     }
   }
   return plans_.emplace_back(std::make_shared<const EnginePlan>(make_plan(request)));
+}
+
+std::shared_ptr<const EnginePlan> EngineCore::plan_to_run(
+    const std::vector<Extents>& shapes) const {
+  const Bindings values = bind_inputs(portable_, shapes);
+  const auto size_of_inputs = [](const EnginePlan& plan) {
+    int64_t elements = 0;
+    for (const Extents& shape : plan.record.input_shapes) {
+      elements += product(shape);
+    }
+    return std::pair(elements, plan.record.is_rung);
+  };
+  std::shared_ptr<const EnginePlan> best;
+  // Among equals the last wins, which has the capacities that earlier runs found they needed.
+  for (const auto& known : plans()) {
+    if (has_room(portable_, *known, values) &&
+        (best == nullptr || size_of_inputs(*known) <= size_of_inputs(*best))) {
+      best = known;
+    }
+  }
+  if (best == nullptr) {
+    return plan({shapes});
+  }
+  return best->record.is_rung
+             ? std::make_shared<const EnginePlan>(narrowed(portable_, *best, shapes))
+             : best;
 }
 
 std::vector<std::shared_ptr<const EnginePlan>> EngineCore::plans() const {
@@ -87,16 +118,22 @@ Schedule make_schedule(Graph& bound, const Backend& backend, Precision precision
 }
 
 EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
-  Graph bound = with_bindings(portable_.graph, bind_inputs(portable_, request.input_shapes));
-  log(logger_, Severity::info, "planning for the input shapes {} on {}", request.input_shapes,
-      backend_->target());
+  const std::vector<Extents>& shapes = request.input_shapes;
+  EnginePlan result{
+      .record{.input_shapes = shapes, .capacities = request.capacities, .is_rung = request.is_rung},
+      .open = request.is_rung ? open_symbols(portable_, shapes) : Bindings{}};
+  Graph bound = request.is_rung ? with_open_extents(portable_, shapes, result.open)
+                                : with_bindings(portable_.graph, bind_inputs(portable_, shapes));
+  log(logger_, Severity::info, "planning for {} input shapes {} on {}",
+      request.is_rung ? "up to the" : "the", shapes, backend_->target());
   report_progress(logger_, "planning", 0);
-  SizeReport sizes = make_static(bound, request.capacities, logger_);
-  const auto schedule = std::make_shared<const Schedule>(
-      make_schedule(bound, *backend_, portable_.precision, logger_));
-  EnginePlan result{.info{input_infos(bound), output_infos(bound), {}, schedule->arena_bytes},
-                    .record{.input_shapes = request.input_shapes, .capacities = request.capacities},
-                    .sizes = std::move(sizes)};
+  result.sizes = make_static(bound, request.capacities, logger_);
+  Schedule lowered = make_schedule(bound, *backend_, portable_.precision, logger_);
+  result.batch = follow_batch(lowered, result.sizes, result.open);
+  const auto schedule = std::make_shared<const Schedule>(std::move(lowered));
+  result.info = {
+      input_infos(bound), output_infos(bound), {}, schedule->arena_bytes, request.is_rung};
+  result.info.inputs.resize(shapes.size());
 
   std::vector<Choice> choices = find_choices(*backend_, *schedule);
   const bool can_time = !backend_->hardware().empty();
@@ -105,8 +142,8 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
     recall_timings(choices, *backend_, cache_, logger_);
   }
   if (can_time && request.tune_seconds > 0) {
-    tune(choices, *backend_, schedule, tuning_inputs(result.info.inputs, request),
-         request.tune_seconds, logger_);
+    tune(choices, *backend_, schedule, tuning_inputs(result, request), request.tune_seconds,
+         logger_);
     remember_timings(choices, *backend_, cache_);
   }
   report_progress(logger_, "compiling", 1);

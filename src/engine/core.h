@@ -17,6 +17,12 @@ struct EnginePlan {
   std::shared_ptr<const Plan> plan;
   /// Empty unless sizes depend on data.
   SizeReport sizes;
+  /// For a rung: the symbols that it leaves open, with their bounds, and a run's number of
+  /// examples.
+  Bindings open;
+  Expr batch = 1;
+  /// For a rung that has been narrowed to some shapes.
+  std::optional<Portion> portion;
 };
 
 /// How a plan's tactics are to be chosen.
@@ -29,6 +35,8 @@ struct PlanRequest {
   /// A saved plan to take them from instead.
   const PlanRecord* saved = nullptr;
   Capacities capacities;
+  /// Whether the shapes are upper bounds, within the ranges.
+  bool is_rung = false;
 };
 
 /// What an Engine is: a portable graph, a device, and the plans made for it so far.
@@ -45,6 +53,9 @@ class EngineCore {
 
   /// The plan for the request's shapes, which is made and kept if there is none yet.
   std::shared_ptr<const EnginePlan> plan(const PlanRequest& request) const;
+  /// The plan to run these shapes with: their own, else a rung that is narrowed to them, else a new
+  /// one.
+  std::shared_ptr<const EnginePlan> plan_to_run(const std::vector<Extents>& shapes) const;
   std::vector<std::shared_ptr<const EnginePlan>> plans() const;
 
  private:

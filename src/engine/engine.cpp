@@ -21,7 +21,8 @@ Engine Engine::load(const std::filesystem::path& path, const RuntimeOptions& opt
     for (const PlanRecord& record : file.saved.plans) {
       core->plan({.input_shapes = record.input_shapes,
                   .saved = same_target ? &record : nullptr,
-                  .capacities = record.capacities});
+                  .capacities = record.capacities,
+                  .is_rung = record.is_rung});
     }
     return Engine(std::move(core));
   });

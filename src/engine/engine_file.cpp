@@ -132,6 +132,7 @@ void write_engine_file(const std::filesystem::path& path, const Portable& portab
   manifest.set_target(saved.target);
   for (const PlanRecord& plan : saved.plans) {
     engine_file::Plan* const message = manifest.add_plans();
+    message->set_is_rung(plan.is_rung);
     for (const auto& [symbol, size] : plan.capacities) {
       engine_file::Capacity* const capacity = message->add_capacities();
       capacity->set_symbol(symbol);
@@ -203,6 +204,7 @@ EngineFile read_engine_file(const std::filesystem::path& path) {
   }
   for (const engine_file::Plan& message : manifest.plans()) {
     PlanRecord plan{{}, read_entries(message.tactics()), read_entries(message.binaries())};
+    plan.is_rung = message.is_rung();
     for (const engine_file::Capacity& capacity : message.capacities()) {
       plan.capacities[capacity.symbol()] = std::max<int64_t>(capacity.size(), 1);
     }

@@ -25,6 +25,8 @@ struct PlanRecord {
   Binaries binaries;
   /// The room for each size that has no upper bound, where it is not the first guess.
   std::map<std::string, int64_t> capacities;
+  /// Whether the shapes are upper bounds, within the ranges.
+  bool is_rung = false;
 };
 
 struct SavedPlans {

@@ -19,12 +19,13 @@ int64_t capacity_for(int64_t size) {
 
 std::variant<std::vector<Extents>, Capacities> read_sizes(const SizeReport& report,
                                                           std::span<const int64_t> values,
-                                                          Bindings known, bool may_shrink) {
+                                                          bool may_shrink) {
   if (values.size() != report.sizes.size()) {
     throw error("the plan reports {} sizes, but {} are given", report.sizes.size(), values.size());
   }
   int first_spoiled = std::numeric_limits<int>::max();
   bool all_fit = true;
+  Bindings known;
   Capacities capacities;
   for (std::size_t number = 0; number < values.size(); ++number) {
     const SizeReport::Size& size = report.sizes[number];

@@ -54,8 +54,8 @@ Difference compare(const Tensor& before, const Tensor& expected, const Tensor& f
 
 }  // namespace
 
-bool agrees_with_general(Workbench& workbench, const Schedule& schedule,
-                         const Candidate& candidate) {
+bool agrees_with(Workbench& workbench, const Schedule& schedule, const Candidate& candidate,
+                 const std::string& yardstick) {
   const std::vector<int> buffers = schedule.kernels[candidate.kernel].writes();
   std::vector<Tensor> before;
   before.reserve(buffers.size());
@@ -72,7 +72,7 @@ bool agrees_with_general(Workbench& workbench, const Schedule& schedule,
     }
     return results;
   };
-  const std::vector<Tensor> expected = results_of({candidate.kernel, std::string(general_tactic)});
+  const std::vector<Tensor> expected = results_of({candidate.kernel, yardstick});
   const std::vector<Tensor> found = results_of(candidate);
 
   for (std::size_t number = 0; number < buffers.size(); ++number) {

@@ -4,9 +4,9 @@
 
 namespace tenon {
 
-/// Runs a candidate and its kernel's general tactic on what the workbench's buffers now hold.
+/// Runs a candidate and another tactic of its kernel on what the workbench's buffers now hold.
 /// Returns whether they agree to within rounding, and leaves the buffers as they were.
-bool agrees_with_general(Workbench& workbench, const Schedule& schedule,
-                         const Candidate& candidate);
+bool agrees_with(Workbench& workbench, const Schedule& schedule, const Candidate& candidate,
+                 const std::string& yardstick);
 
 }  // namespace tenon

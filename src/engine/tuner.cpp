@@ -16,6 +16,9 @@ constexpr double together_share = 0.1;
 /// A tactic this much slower than the best, alone, may still win among its neighbours.
 constexpr double contender_ratio = 1.4;
 
+/// The share of the budget that the general kernels may take in the check.
+constexpr double check_share = 0.15;
+
 /// A choice that is being tuned.
 struct Contest {
   Choice* choice;
@@ -69,10 +72,17 @@ class Tuner {
     log_total("the cost model's choices");
     // The check compiles a kernel for each choice, as that first run did.
     check_seconds_ = stopwatch_.seconds();
+    for (const Contest& contest : contests_) {
+      general_seconds_ +=
+          has_time_for_general(*contest.choice) ? general_seconds(*contest.choice) : 0;
+    }
     time_alone();
-    log_total("tactics timed alone");
-    time_together();
-    log_total("tactics timed in the whole graph");
+    // The round in the whole graph starts by timing it a few times.
+    if (seconds_left(0) > 6 * run_seconds_) {
+      log_total("tactics timed alone");
+      time_together();
+      log_total("tactics timed in the whole graph");
+    }
     check_winners();
     for (const Contest& contest : contests_) {
       contest.choice->tuned_seconds = contest.microseconds.empty() ? 0 : seconds_;
@@ -84,15 +94,31 @@ class Tuner {
   double seconds_left(double kept_share) const {
     const double elapsed = stopwatch_.seconds();
     report_progress(logger_, "timing kernels", std::min(elapsed / seconds_, 1.0));
-    return (1 - kept_share) * seconds_ - check_seconds_ - elapsed;
+    return (1 - kept_share) * seconds_ - check_seconds_ - general_seconds_ - elapsed;
   }
 
   double time_all() { return workbench_.microseconds_together(selection_of(choices_)); }
 
   void log_total(std::string_view how) {
     const double total = time_all();
+    run_seconds_ = total / 1e6;
     log(logger_, Severity::info, "a run takes {:.1f} us with {} (after {:.1f} s)", total, how,
         stopwatch_.seconds());
+  }
+
+  static double general_seconds(const Choice& choice) {
+    return std::ranges::find(choice.tactics, general_tactic, &Tactic::name)->microseconds / 1e6;
+  }
+
+  bool has_time_for_general(const Choice& choice) const {
+    return general_seconds(choice) <= check_share * seconds_ / count_of(contests_);
+  }
+
+  /// What to check a tactic against: the general one or, if that would take too long, the cost
+  /// model's favourite among the others.
+  std::string yardstick(const Choice& choice, int tactic) const {
+    return has_time_for_general(choice) ? std::string(general_tactic)
+                                        : choice.tactics[tactic == 0 ? 1 : 0].name;
   }
 
   void release_losers() { workbench_.keep_only(candidates_of(selection_of(choices_))); }
@@ -134,6 +160,9 @@ class Tuner {
       workbench_.prepare(candidates);
 
       for (const Trial& trial : trials) {
+        if (seconds_left(0) < 0) {
+          break;
+        }
         const Candidate candidate = trial.candidate();
         const bool can_run = trial.contest->choice->tactics[trial.tactic].can_run();
         const double microseconds = can_run ? workbench_.microseconds_alone(candidate) : HUGE_VAL;
@@ -199,12 +228,19 @@ class Tuner {
   void check_winners() {
     report_progress(logger_, "checking kernels", std::min(stopwatch_.seconds() / seconds_, 1.0));
     std::map<int, Contest*> by_first_kernel;
-    std::vector<Candidate> generals;
+    std::vector<Candidate> yardsticks;
     for (Contest& contest : contests_) {
-      by_first_kernel[contest.choice->kernels.front()] = &contest;
-      generals.push_back({contest.choice->kernels.front(), std::string(general_tactic)});
+      const Choice& choice = *contest.choice;
+      // With no time to try others, the choice is the one that an untuned plan makes.
+      if (!contest.microseconds.empty()) {
+        by_first_kernel[choice.kernels.front()] = &contest;
+        yardsticks.push_back({choice.kernels.front(), yardstick(choice, choice.chosen)});
+      }
     }
-    workbench_.prepare(generals);
+    if (by_first_kernel.empty()) {
+      return;
+    }
+    workbench_.prepare(yardsticks);
     Selection selection = selection_of(choices_);
     for (int kernel = 0; kernel < count_of(selection); ++kernel) {
       if (by_first_kernel.contains(kernel) && !check(*by_first_kernel.at(kernel))) {
@@ -225,13 +261,13 @@ class Tuner {
     for (const int tactic : order) {
       const Candidate candidate = choice.candidate(tactic);
       if (candidate.tactic == general_tactic ||
-          agrees_with_general(workbench_, schedule_, candidate)) {
+          agrees_with(workbench_, schedule_, candidate, yardstick(choice, tactic))) {
         choice.chosen = tactic;
         return tactic == winner;
       }
-      log(logger_, Severity::warning,
-          "{}: the tactic '{}' disagrees with the general kernel and is not used",
-          describe(schedule_.kernels[candidate.kernel].sources), candidate.tactic);
+      log(logger_, Severity::warning, "{}: the tactic '{}' disagrees with '{}' and is not used",
+          describe(schedule_.kernels[candidate.kernel].sources), candidate.tactic,
+          yardstick(choice, tactic));
     }
     choice.choose(std::string(general_tactic));
     return false;
@@ -241,7 +277,10 @@ class Tuner {
   Workbench& workbench_;
   const Schedule& schedule_;
   double seconds_;
+  /// Kept for the check: to compile and run its kernels, and for the slowness of general ones.
   double check_seconds_ = 0;
+  double general_seconds_ = 0;
+  double run_seconds_ = 0;
   const Logger& logger_;
   std::vector<Contest> contests_;
   Stopwatch stopwatch_;

@@ -252,7 +252,8 @@ std::string describe(const Kernel& kernel) {
 }
 
 std::string signature(const Schedule& schedule, const Kernel& kernel) {
-  std::string text = fmt::format("{} {} ", describe(kernel), schedule.real_storage);
+  std::string text = fmt::format("{} {} {}", describe(kernel), schedule.real_storage,
+                                 kernel.follows_batch ? "of a batch " : "");
   std::visit(
       [&](const auto& problem) {
         if constexpr (requires { problem.sweep; }) {

@@ -153,6 +153,9 @@ struct Kernel {
   Sources sources;
   /// Kernels of one stage do not depend on each other. Stages run in order.
   int stage = 0;
+  /// Whether a run with only the first of the plan's examples needs only as much of this kernel,
+  /// along the outermost axis of its result.
+  bool follows_batch = false;
 
   /// The buffers that it reads or writes, in order of first use.
   std::vector<int> reads() const;

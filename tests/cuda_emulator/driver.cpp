@@ -22,9 +22,11 @@
 
 namespace {
 
+using tenon::cuda::BlockCopy;
 using tenon::cuda::DeviceAttribute;
 using tenon::cuda::FunctionAttribute;
 using tenon::cuda::KernelNodeParameters;
+using tenon::cuda::MemoryPlace;
 using Event = std::chrono::steady_clock::time_point;
 
 constexpr int invalid_value = 1;
@@ -166,6 +168,19 @@ int cuMemcpyDtoHAsync_v2(void* target, const void* source, std::size_t bytes, vo
   return copy(target, source, bytes);
 }
 
+int cuMemcpy3DAsync_v2(const BlockCopy* copy, void*) {
+  const auto line_of = [](const BlockCopy::End& end, std::size_t plane, std::size_t line) {
+    const void* const start = end.place == MemoryPlace::host ? end.host : end.device;
+    return static_cast<char*>(const_cast<void*>(start)) + (plane * end.lines + line) * end.pitch;
+  };
+  for (std::size_t plane = 0; plane < copy->planes; ++plane) {
+    for (std::size_t line = 0; line < copy->lines; ++line) {
+      std::memcpy(line_of(copy->target, plane, line), line_of(copy->source, plane, line),
+                  copy->line_bytes);
+    }
+  }
+  return 0;
+}
 int cuMemsetD8Async(void* target, unsigned char value, std::size_t bytes, void*) {
   std::memset(target, value, bytes);
   return 0;

@@ -65,7 +65,8 @@ class SavedEngine : public ::testing::Test {
 
 TEST_F(SavedEngine, KeepsItsPlansAndGivesTheSameResults) {
   const Engine engine = load();
-  ASSERT_EQ(engine.plans().size(), 2);
+  // Batches up to 8, 4, 2 and 1, and then the one that is named.
+  ASSERT_EQ(engine.plans().size(), 5);
   EXPECT_EQ(engine.plans()[0].inputs[0].shape, (Extents{8, 2}));
   EXPECT_EQ(engine.run({{"x", counting({3, 2})}}).at("y"), dense_result(3));
   EXPECT_EQ(warnings(), "");

@@ -27,12 +27,22 @@ Program as_panels(const Program& filter, int64_t width) {
   return filter.reindexed(map);
 }
 
+SharedWeights::Memory pack(const Tensor& constant, const Program& panels) {
+  const auto packed = std::make_shared<Tensor>(load_everywhere(constant, panels, DataType::f32));
+  if (packed->data() == constant.data()) {
+    // Weights that are in order already may still not be aligned for vector loads.
+    *packed = Tensor::from_bytes(packed->type(), packed->shape(), packed->bytes());
+  }
+  return {packed, packed->data()};
+}
+
 class ContractionRoutine : public Routine {
  public:
   ContractionRoutine(const Job& job, const Contraction& problem, const StridedOperand& image,
                      const Blocking& blocking)
       : blocking_(blocking),
         width_(int64_t{blocking.vectors} * job.simd.lanes),
+        groups_(problem.groups),
         taps_(problem.sweep.taps()),
         channels_(problem.channels),
         table_(problem.sweep, image, channels_, 0),
@@ -45,11 +55,8 @@ class ContractionRoutine : public Routine {
     }
     const Program panels = as_panels(job.kernel.operands[1], width_);
     if (const Buffer* const constant = job.schedule.constant_behind(panels)) {
-      packed_ = load_everywhere(constant->data, panels, DataType::f32);
-      if (packed_.data() == constant->data.data()) {
-        // Weights that are in order already may still not be aligned for vector loads.
-        packed_ = Tensor::from_bytes(packed_.type(), packed_.shape(), packed_.bytes());
-      }
+      packed_ = job.weights.find_or_make(constant->data, &panels, DataType::f32,
+                                         [&] { return pack(constant->data, panels); });
     } else {
       packer_ = job.compile(panels);
     }
@@ -62,17 +69,24 @@ class ContractionRoutine : public Routine {
     // once. Strips are cut further only while there are too few for the threads to share evenly.
     by_panel_ = packer_ || problem.features * taps_ > problem.sweep.rows();
     strips_ = by_panel_ ? tiling_.column_tiles() : tiling_.row_tiles();
-    strip_length_ = by_panel_ ? tiling_.row_tiles() : tiling_.column_tiles();
     const int64_t wanted = job.threads == 1 ? 1 : int64_t{8} * job.threads;
-    pieces_ = std::min(strip_length_, ceil_div(wanted, problem.groups * strips_));
-    set_task_count(problem.groups * strips_ * pieces_);
+    pieces_ = std::min(strip_length({}), ceil_div(wanted, groups_ * strips_));
+  }
+
+  int64_t task_count(Share share) const override {
+    const bool has_fewer_strips = groups_ == 1 && !by_panel_;
+    return share.of(groups_) * (has_fewer_strips ? share.of(strips_) : strips_) * pieces_;
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
+    run_share(task, {}, buffers, scratch);
+  }
+
+  void run_share(int64_t task, Share share, Addresses buffers, std::byte* scratch) const override {
     const int64_t group = task / pieces_ / strips_;
     const int64_t strip = task / pieces_ % strips_;
-    const int64_t first = task % pieces_ * strip_length_ / pieces_;
-    const int64_t end = (task % pieces_ + 1) * strip_length_ / pieces_;
+    const int64_t first = task % pieces_ * strip_length(share) / pieces_;
+    const int64_t end = (task % pieces_ + 1) * strip_length(share) / pieces_;
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
     auto* const sums = reinterpret_cast<float*>(scratch + sums_);
     const float* panel = nullptr;
@@ -91,12 +105,19 @@ class ContractionRoutine : public Routine {
   }
 
  private:
+  int64_t strip_length(Share share) const {
+    if (!by_panel_) {
+      return tiling_.column_tiles();
+    }
+    return groups_ == 1 ? share.of(tiling_.row_tiles()) : tiling_.row_tiles();
+  }
+
   int64_t panel_elements() const { return taps_ * channels_ * width_; }
 
   const float* find_panel(int64_t group, int64_t number, Addresses buffers,
                           std::byte* scratch) const {
     if (!packer_) {
-      return packed_.values<float>().data() +
+      return static_cast<const float*>(packed_.get()) +
              (group * tiling_.column_tiles() + number) * panel_elements();
     }
     auto* const panel = reinterpret_cast<float*>(scratch + panel_);
@@ -143,6 +164,7 @@ class ContractionRoutine : public Routine {
 
   Blocking blocking_;
   int64_t width_;
+  int64_t groups_;
   int64_t taps_;
   int64_t channels_;
   PixelTable table_;
@@ -151,11 +173,10 @@ class ContractionRoutine : public Routine {
   /// The loop for each number of rows, from 1 on.
   std::vector<ProductLoop> loops_;
   /// Constant weights are packed once; others a panel at a time, as they are needed.
-  Tensor packed_;
+  SharedWeights::Memory packed_;
   std::optional<TileProgram> packer_;
   bool by_panel_ = false;
   int64_t strips_ = 0;
-  int64_t strip_length_ = 0;
   int64_t pieces_ = 1;
   int64_t pixels_ = 0;
   int64_t sums_ = 0;

@@ -32,10 +32,11 @@ struct Setting {
   std::shared_ptr<const Schedule> schedule;
   Simd simd;
   int threads;
+  std::shared_ptr<SharedWeights> weights;
 
   std::unique_ptr<Routine> make_routine(const Candidate& candidate) const {
     for (const CpuTactic& one :
-         list_tactics({simd, *schedule, schedule->kernels[candidate.kernel], threads})) {
+         list_tactics({simd, *schedule, schedule->kernels[candidate.kernel], threads, *weights})) {
       if (one.tactic.name == candidate.tactic) {
         return one.make();
       }
@@ -65,14 +66,24 @@ class Machine {
     }
   }
 
-  void run(const Routine& routine) {
-    pool_.run(routine.task_count(), [&](int64_t task, int thread) {
-      routine.run(task, addresses_, scratch_.get() + thread * scratch_bytes_);
+  /// Gives the inputs and outputs memory of their own.
+  void hold_edges(const Schedule& schedule) {
+    for (int buffer = count_of(edges_); buffer < schedule.input_count + schedule.output_count();
+         ++buffer) {
+      const Buffer& edge = schedule.buffers[buffer];
+      addresses_[buffer] = edges_.emplace_back(edge.type, Extents{edge.elements}).data();
+    }
+  }
+
+  void run(const Routine& routine, Share share = {}) {
+    pool_.run(routine.task_count(share), [&](int64_t task, int thread) {
+      routine.run_share(task, share, addresses_, scratch_.get() + thread * scratch_bytes_);
     });
   }
 
  private:
   std::shared_ptr<std::byte> arena_;
+  std::vector<Tensor> edges_;
   std::vector<std::byte*> addresses_;
   std::shared_ptr<std::byte> scratch_;
   int64_t scratch_bytes_ = 0;
@@ -106,7 +117,18 @@ class CpuExecutor : public Executor {
     }
   }
 
+  void use_portion(const Portion& portion) override {
+    portion_ = portion;
+    machine_.hold_edges(schedule());
+    std::ranges::copy(std::as_bytes(std::span(portion.extents)),
+                      machine_.address(schedule().input_count - 1));
+  }
+
   void run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
+    if (portion_) {
+      run_portion(*portion_, inputs, outputs);
+      return;
+    }
     int buffer = 0;
     for (const void* const input : inputs) {
       machine_.address(buffer++) = static_cast<std::byte*>(const_cast<void*>(input));
@@ -114,7 +136,7 @@ class CpuExecutor : public Executor {
     for (void* const output : outputs) {
       machine_.address(buffer++) = static_cast<std::byte*>(output);
     }
-    run_kernels(0, count_of(plan_->routines()), plan_->setting().schedule->repeats);
+    run_kernels(0, count_of(plan_->routines()), schedule().repeats);
   }
 
   void enqueue(std::span<const void* const> inputs, std::span<void* const> outputs,
@@ -141,7 +163,7 @@ class CpuExecutor : public Executor {
     std::vector<std::vector<double>> samples(routines.size());
     for (std::size_t step = 0; step < runs * routines.size(); ++step) {
       const Stopwatch stopwatch;
-      machine_.run(*routines[step % routines.size()]);
+      run_kernel(static_cast<int>(step % routines.size()));
       samples[step % routines.size()].push_back(stopwatch.microseconds());
     }
     std::vector<double> times(routines.size());
@@ -150,19 +172,38 @@ class CpuExecutor : public Executor {
   }
 
  private:
+  const Schedule& schedule() const { return *plan_->setting().schedule; }
+
+  void run_portion(const Portion& portion, std::span<const void* const> inputs,
+                   std::span<void* const> outputs) {
+    for (int input = 0; input < count_of(inputs); ++input) {
+      portion.inputs[input].pad(static_cast<const std::byte*>(inputs[input]),
+                                machine_.address(input));
+    }
+    run_kernels(0, count_of(plan_->routines()), schedule().repeats);
+    for (int output = 0; output < count_of(outputs); ++output) {
+      portion.outputs[output].trim(machine_.address(schedule().input_count + output),
+                                   static_cast<std::byte*>(outputs[output]));
+    }
+  }
+
+  void run_kernel(int kernel) {
+    const bool is_cut = portion_ && schedule().kernels[kernel].follows_batch;
+    machine_.run(*plan_->routines()[kernel], is_cut ? portion_->share : Share{});
+  }
+
   void run_kernels(int first, int end, std::span<const Repeat> repeats) {
     const auto run_loop = [&](std::span<const Repeat> nest) {
       while (*machine_.address(nest.front().flag) != std::byte{0}) {
         run_kernels(nest.front().first, nest.front().end, nest.subspan(1));
       }
     };
-    walk_kernels(
-        first, end, repeats, [&](int kernel) { machine_.run(*plan_->routines()[kernel]); },
-        run_loop);
+    walk_kernels(first, end, repeats, [&](int kernel) { run_kernel(kernel); }, run_loop);
   }
 
   std::shared_ptr<const CpuPlan> plan_;
   Machine machine_;
+  std::optional<Portion> portion_;
 };
 
 std::unique_ptr<Executor> CpuPlan::make_executor() const {
@@ -172,11 +213,7 @@ std::unique_ptr<Executor> CpuPlan::make_executor() const {
 class CpuWorkbench : public Workbench {
  public:
   explicit CpuWorkbench(Setting setting) : setting_(std::move(setting)), machine_(setting_) {
-    const Schedule& schedule = *setting_.schedule;
-    for (int buffer = 0; buffer < schedule.input_count + schedule.output_count(); ++buffer) {
-      const Buffer& edge = schedule.buffers[buffer];
-      machine_.address(buffer) = edges_.emplace_back(edge.type, Extents{edge.elements}).data();
-    }
+    machine_.hold_edges(*setting_.schedule);
   }
 
   void prepare(std::span<const Candidate> /*candidates*/) override {}
@@ -229,7 +266,6 @@ class CpuWorkbench : public Workbench {
 
   Setting setting_;
   Machine machine_;
-  std::vector<Tensor> edges_;
   std::map<Candidate, std::unique_ptr<Routine>> routines_;
 };
 
@@ -247,7 +283,7 @@ class CpuBackend : public Backend {
 
   std::vector<Tactic> tactics(const Schedule& schedule, const Kernel& kernel) const override {
     std::vector<Tactic> tactics;
-    for (const CpuTactic& one : list_tactics({simd_, schedule, kernel, threads_})) {
+    for (const CpuTactic& one : list_tactics({simd_, schedule, kernel, threads_, *weights_})) {
       tactics.push_back(one.tactic);
     }
     return tactics;
@@ -255,18 +291,23 @@ class CpuBackend : public Backend {
 
   std::unique_ptr<Workbench> make_workbench(
       std::shared_ptr<const Schedule> schedule) const override {
-    return std::make_unique<CpuWorkbench>(Setting{std::move(schedule), simd_, threads_});
+    return std::make_unique<CpuWorkbench>(setting(std::move(schedule)));
   }
 
   std::shared_ptr<Plan> make_plan(std::shared_ptr<const Schedule> schedule,
                                   const Selection& selection,
                                   const Binaries& /*known*/) const override {
-    return std::make_shared<CpuPlan>(Setting{std::move(schedule), simd_, threads_}, selection);
+    return std::make_shared<CpuPlan>(setting(std::move(schedule)), selection);
   }
 
  private:
+  Setting setting(std::shared_ptr<const Schedule> schedule) const {
+    return {std::move(schedule), simd_, threads_, weights_};
+  }
+
   Simd simd_ = best_simd();
   int threads_;
+  std::shared_ptr<SharedWeights> weights_ = std::make_shared<SharedWeights>();
 };
 
 }  // namespace

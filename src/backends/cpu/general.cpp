@@ -35,7 +35,7 @@ class PointwiseRoutine : public Routine {
       : result_(job.compile(program)),
         tiling_(program.shape, max_tile_elements, max_tile_elements) {
     reserve(result_.scratch_bytes());
-    set_task_count(ceil_div(tiling_.count(), tiles_per_task));
+    set_ordered_tasks(ceil_div(tiling_.count(), tiles_per_task), tiling_.side_by_side());
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
@@ -70,7 +70,7 @@ class SummationRoutine : public Routine {
         tiling_(job.kernel.result.shape, along_steps_ ? 16 : 1, 256) {
     reserve(std::max(term_.scratch_bytes(), result_.scratch_bytes()));
     partials_ = reserve(max_tile_elements * size_);
-    set_task_count(tiling_.count());
+    set_ordered_tasks(tiling_.count(), tiling_.side_by_side());
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {

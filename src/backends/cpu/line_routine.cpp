@@ -22,7 +22,7 @@ LineRoutine::LineRoutine(const Job& job, DataType result_type)
                          .tile_rows()) {
   reserve(std::max(operand_.scratch_bytes(), result_.scratch_bytes()));
   lines_ = reserve(rows_per_task_ * line_bytes_);
-  set_task_count(ceil_div(rows_, rows_per_task_));
+  set_ordered_tasks(ceil_div(rows_, rows_per_task_), 0);
 }
 
 void LineRoutine::run(int64_t task, Addresses buffers, std::byte* scratch) const {

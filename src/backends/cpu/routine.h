@@ -6,6 +6,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/tile_program.h"
+#include "backends/shared_weights.h"
 
 namespace tenon::cpu {
 
@@ -14,13 +15,26 @@ class Routine {
  public:
   virtual ~Routine() = default;
 
-  int64_t task_count() const { return task_count_; }
+  /// The first tasks, which cover a share of the result's outermost axis.
+  virtual int64_t task_count(Share share) const {
+    return std::min(share.of(task_count_) + spare_tasks_, task_count_);
+  }
   /// The memory that each thread needs.
   int64_t scratch_bytes() const { return scratch_bytes_; }
   virtual void run(int64_t task, Addresses buffers, std::byte* scratch) const = 0;
+  /// For routines whose tasks each reach across that axis.
+  virtual void run_share(int64_t task, Share /*share*/, Addresses buffers,
+                         std::byte* scratch) const {
+    run(task, buffers, scratch);
+  }
 
  protected:
-  void set_task_count(int64_t count) { task_count_ = count; }
+  void set_task_count(int64_t count) { set_ordered_tasks(count, count); }
+  /// For tasks that go through the result in order, with up to `side_by_side` on the same rows.
+  void set_ordered_tasks(int64_t count, int64_t side_by_side) {
+    task_count_ = count;
+    spare_tasks_ = side_by_side;
+  }
   /// Sets aside part of the scratch memory, and returns where it starts.
   int64_t reserve(int64_t bytes) {
     return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, 64));
@@ -28,6 +42,7 @@ class Routine {
 
  private:
   int64_t task_count_ = 0;
+  int64_t spare_tasks_ = 0;
   int64_t scratch_bytes_ = 0;
 };
 
@@ -37,6 +52,7 @@ struct Job {
   const Schedule& schedule;
   const Kernel& kernel;
   int threads;
+  SharedWeights& weights;
 
   TileProgram compile(const Program& program) const { return {simd, schedule, program}; }
 };
@@ -54,6 +70,8 @@ class Tiling {
   int64_t count() const { return groups_ * row_tiles_ * column_tiles_; }
   int64_t row_tiles() const { return row_tiles_; }
   int64_t column_tiles() const { return column_tiles_; }
+  /// Tiles on the same rows. With a single row, the columns are the outermost axis.
+  int64_t side_by_side() const { return groups_ * rows_ > 1 ? column_tiles_ : 0; }
   int64_t tile_rows() const { return tile_rows_; }
   int64_t tile_columns() const { return tile_columns_; }
   Tile at(int64_t group, int64_t row_tile, int64_t column_tile) const;

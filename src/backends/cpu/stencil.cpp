@@ -21,7 +21,7 @@ class StencilRoutine : public Routine {
     reserve(result_.scratch_bytes());
     pixels_ = reserve(table_.bytes_for(tiling_.tile_rows()));
     totals_ = reserve(max_tile_elements * sizeof(float));
-    set_task_count(tiling_.row_tiles());
+    set_ordered_tasks(tiling_.row_tiles(), 0);
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {

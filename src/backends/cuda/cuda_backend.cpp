@@ -92,13 +92,14 @@ class CudaBackend : public Backend {
 
  private:
   Setting setting(std::shared_ptr<const Schedule> schedule) const {
-    return {std::move(schedule), target_, Compiler(target_, portable_, cache_), device_};
+    return {std::move(schedule), target_, Compiler(target_, portable_, cache_), device_, weights_};
   }
 
   std::shared_ptr<const Device> device_;
   Target target_;
   bool portable_;
   DiskCache cache_;
+  std::shared_ptr<SharedWeights> weights_ = std::make_shared<SharedWeights>();
 };
 
 }  // namespace

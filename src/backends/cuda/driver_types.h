@@ -21,7 +21,29 @@ enum class DeviceAttribute : int {
   minor_version = 76
 };
 enum class FunctionAttribute : int { max_dynamic_shared_bytes = 8, shared_carveout_percent = 9 };
+enum class MemoryPlace : int { host = 1, device = 2 };
 // NOLINTEND(performance-enum-size)
+
+/// CUDA_MEMCPY3D
+struct BlockCopy {
+  struct End {
+    /// The byte, line, plane and level of detail to start from.
+    std::array<std::size_t, 4> start;
+    MemoryPlace place;
+    const void* host;
+    const void* device;
+    Handle array;
+    void* reserved;
+    std::size_t pitch;
+    std::size_t lines;
+  };
+
+  End source;
+  End target;
+  std::size_t line_bytes;
+  std::size_t lines;
+  std::size_t planes;
+};
 
 /// CUDA_KERNEL_NODE_PARAMS_v2
 struct KernelNodeParameters {

@@ -185,7 +185,9 @@ Resource KernelGraph::record_library(std::size_t step) const {
 }
 
 LaunchHeader KernelGraph::header_of(std::size_t step) const {
-  LaunchHeader header{};
+  const Share share = steps_[step].follows_batch ? share_ : Share{};
+  const int64_t bands = share.of(steps_[step].resident->launch->bands.count);
+  LaunchHeader header{.bands = static_cast<std::uint64_t>(bands)};
   const int stage = steps_[step].stage;
   const bool has_followers = step + 1 < steps_.size() && steps_[step + 1].stage == stage;
   if (overlaps_ && step > 0 && steps_[step - 1].stage == stage) {
@@ -208,13 +210,16 @@ KernelNodeParameters KernelGraph::parameters_of(std::size_t step) {
   if (launch.tensor_map) {
     append(parameter_, encode(*launch.tensor_map, addresses_[launch.tensor_map->buffer]));
   }
-  append(parameter_, header_of(step));
+  const LaunchHeader header = header_of(step);
+  const int64_t blocks =
+      std::min(launch.blocks, static_cast<int64_t>(header.bands) * launch.bands.blocks);
+  append(parameter_, header);
   std::ranges::copy(pointers_of(step), std::back_inserter(parameter_));
   // The driver copies the struct's padding too.
   parameter_.resize(round_up(count_of(parameter_), alignof(OpaqueTensorMap) / sizeof(void*)));
   parameter_address_ = static_cast<void*>(parameter_.data());
   return {.function = resident.function,
-          .grid{static_cast<unsigned>(launch.blocks), 1, 1},
+          .grid{static_cast<unsigned>(blocks), 1, 1},
           .block{static_cast<unsigned>(launch.threads), 1, 1},
           .shared_bytes = static_cast<unsigned>(launch.shared_bytes),
           .arguments = &parameter_address_};
@@ -251,11 +256,26 @@ void KernelGraph::patch_steps(int moved_buffers) {
             "take new addresses");
     }
     if (resident.function != nullptr) {
-      const KernelNodeParameters parameters = parameters_of(step);
-      check(driver().update_kernel_node(instance_.get(), nodes_[step].kernel, &parameters),
-            "take new addresses");
+      update_kernel(step);
     }
   }
+}
+
+void KernelGraph::set_share(Share share) {
+  if (std::exchange(share_, share) == share) {
+    return;
+  }
+  for (std::size_t step = 0; step < steps_.size(); ++step) {
+    if (steps_[step].follows_batch) {
+      update_kernel(step);
+    }
+  }
+}
+
+void KernelGraph::update_kernel(std::size_t step) {
+  const KernelNodeParameters parameters = parameters_of(step);
+  check(driver().update_kernel_node(instance_.get(), nodes_[step].kernel, &parameters),
+        "change a kernel's parameters");
 }
 
 void KernelGraph::launch(Handle stream) const {

@@ -11,6 +11,7 @@ namespace tenon::cuda {
 struct Step {
   const ResidentLaunch* resident;
   int stage;
+  bool follows_batch = false;
 };
 
 /// The ranges of steps that repeat.
@@ -33,6 +34,8 @@ class KernelGraph {
 
   /// Patches the kernels that use the first buffers, whose addresses these now are.
   void move_buffers(std::span<void* const> addresses);
+  /// Patches the kernels that follow the batch, so that they start just the blocks that it needs.
+  void set_share(Share share);
   void launch(Handle stream) const;
   /// The microseconds of each of `count` launches, by events.
   std::vector<double> time(Handle stream, int count) const;
@@ -52,6 +55,7 @@ class KernelGraph {
   void add_loop(Chain& chain, std::span<const Repeat> repeats);
   void add_test(Chain& chain, Condition condition, int flag) const;
   void patch_steps(int moved_buffers);
+  void update_kernel(std::size_t step);
   LaunchHeader header_of(std::size_t step) const;
   std::vector<void*> pointers_of(std::size_t step) const;
   Resource record_library(std::size_t step) const;
@@ -60,6 +64,7 @@ class KernelGraph {
 
   const Device& device_;
   bool overlaps_;
+  Share share_;
   std::vector<Step> steps_;
   std::vector<void*> addresses_;
   Loops loops_;

@@ -233,10 +233,10 @@ class StructWriter {
           for_each_lane(fmt::format("v{}.lane[lane] = {}", number, lane_value(number, step)));
     } else if (step.operands.size() > 1) {
       const std::string position = fmt::format("v{}.lane[0]", step.operands[1]);
-      statements_ += for_each_lane(
-          fmt::format("if ({0} >= 0 && {0} < {1}) *({2} + {0} * {3}) = narrow<{4}>(v{5}.lane[lane])",
-                      position, step.extent, address(number, true), step.stride,
-                      type_name(memories_[number].type), step.operands[0]));
+      statements_ += for_each_lane(fmt::format(
+          "if ({0} >= 0 && {0} < {1}) *({2} + {0} * {3}) = narrow<{4}>(v{5}.lane[lane])", position,
+          step.extent, address(number, true), step.stride, type_name(memories_[number].type),
+          step.operands[0]));
     } else if (access(step) == Access::contiguous) {
       statements_ += fmt::format("    store({}, v{});\n", address(number, false), step.operands[0]);
     } else {
@@ -402,8 +402,13 @@ run_kernel(const __grid_constant__ Parameters parameters) {{
       fmt::arg("cluster",
                grid.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1)", grid.cluster) : ""),
       fmt::arg("call", call));
-  return {std::move(source), std::move(arguments_), grid.blocks,
-          grid.threads,      grid.shared_bytes,     std::move(tensor_map_)};
+  return {std::move(source),
+          std::move(arguments_),
+          grid.blocks,
+          grid.threads,
+          grid.shared_bytes,
+          std::move(tensor_map_),
+          grid.bands.value_or(Bands{grid.blocks / grid.cluster, grid.cluster})};
 }
 
 }  // namespace tenon::cuda

@@ -30,6 +30,8 @@ struct Grid {
   int cluster = 1;
   /// Blocks that should fit on a multiprocessor together, which caps their registers.
   int resident_blocks = 1;
+  /// By default each cluster is a band.
+  std::optional<Bands> bands;
 };
 
 /// Collects the generated part of one kernel: its fused programs and the call of its template.

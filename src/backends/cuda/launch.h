@@ -60,6 +60,14 @@ struct LibraryPart {
   Open open;
 };
 
+/// A kernel's work as equal bands along the outermost axis of its result, in the order of its
+/// blocks.
+struct Bands {
+  int64_t count = 1;
+  /// Those that one band can keep busy.
+  int64_t blocks = 1;
+};
+
 /// A kernel's source and how to start it. Nothing from the model's text is in the source.
 struct Launch {
   /// Empty if a library does all the work.
@@ -69,6 +77,7 @@ struct Launch {
   int threads = 1;
   int shared_bytes = 0;
   std::optional<TensorMap> tensor_map;
+  Bands bands;
   std::optional<LibraryPart> library;
 };
 

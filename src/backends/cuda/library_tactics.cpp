@@ -195,7 +195,7 @@ std::vector<CudaTactic> library_tactics(const Job& job, const Contraction& probl
   const double operations = operations_of(job.kernel);
   const Instruction* const load = job.kernel.operands[0].as_load();
   if (operations < min_operations * job.target.multiprocessors || load == nullptr ||
-      problem.row_epsilon) {
+      problem.row_epsilon || job.kernel.follows_batch) {
     return {};
   }
   // Sums that are stored in FP32 are also multiplied in it, without tensor cores.

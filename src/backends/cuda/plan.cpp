@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/cuda/corners.h"
 #include "backends/cuda/kernel_graph.h"
 #include "backends/cuda/setting.h"
 #include "backends/cuda/staging.h"
@@ -23,7 +24,7 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
       return;
     }
     const Device::Scope scope(*setting_.device);
-    Residency residency(*setting_.device, *setting_.schedule);
+    Residency residency(*setting_.device, *setting_.schedule, *setting_.weights);
     for (const Launch& launch : launches_) {
       resident_.push_back(residency.load(launch, setting_.compiler, binaries_));
     }
@@ -38,7 +39,8 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
     std::vector<Step> steps;
     steps.reserve(resident_.size());
     for (std::size_t kernel = 0; kernel < setting_.schedule->kernels.size(); ++kernel) {
-      steps.push_back({&resident_[kernel], setting_.schedule->kernels[kernel].stage});
+      const Kernel& own = setting_.schedule->kernels[kernel];
+      steps.push_back({&resident_[kernel], own.stage, own.follows_batch});
     }
     return steps;
   }
@@ -56,6 +58,17 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
   std::vector<ResidentLaunch> resident_;
 };
 
+/// The portion that is all of a schedule's inputs and outputs.
+Portion whole_of(const Schedule& schedule) {
+  Portion portion;
+  for (int number = 0; number < schedule.input_count + schedule.output_count(); ++number) {
+    const Buffer& buffer = schedule.buffers[number];
+    (buffer.role == Buffer::Role::input ? portion.inputs : portion.outputs)
+        .emplace_back(buffer.type, Extents{buffer.elements}, Extents{buffer.elements});
+  }
+  return portion;
+}
+
 class CudaExecutor : public Executor {
  public:
   explicit CudaExecutor(std::shared_ptr<const CudaPlan> plan)
@@ -66,17 +79,29 @@ class CudaExecutor : public Executor {
         graph_(device_, plan_->setting().target.has_overlap(), plan_->steps(),
                workspace_.addresses(), plan_->loops()),
         staging_(device_, schedule_, workspace_),
-        edges_(schedule_.input_count + schedule_.output_count()) {}
+        edges_(schedule_.input_count + schedule_.output_count()),
+        portion_(whole_of(schedule_)) {}
+
+  void use_portion(const Portion& portion) override {
+    const Device::Scope scope(device_);
+    portion_ = portion;
+    has_new_extents_ = true;
+    graph_.set_share(portion.share);
+  }
 
   void run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
     const Device::Scope scope(device_);
-    take_inputs(inputs);
+    take_inputs(inputs, staging_.edges());
     graph_.launch(workspace_.stream());
-    staging_.download(outputs);
+    staging_.download(outputs, portion_, staging_.edges());
   }
 
   void enqueue(std::span<const void* const> inputs, std::span<void* const> outputs,
                void* stream) override {
+    if (!portion_.extents.empty()) {
+      enqueue_portion(inputs, outputs, stream);
+      return;
+    }
     const auto after_inputs = std::ranges::transform(inputs, edges_.begin(), [](const void* input) {
                                 return const_cast<void*>(input);
                               }).out;
@@ -95,9 +120,9 @@ class CudaExecutor : public Executor {
   std::vector<double> time(std::span<const void* const> inputs, std::span<void* const> outputs,
                            int count) override {
     const Device::Scope scope(device_);
-    take_inputs(inputs);
+    take_inputs(inputs, own_edges());
     std::vector<double> times = graph_.time(workspace_.stream(), count);
-    staging_.download(outputs);
+    staging_.download(outputs, portion_, own_edges());
     return times;
   }
 
@@ -112,8 +137,9 @@ class CudaExecutor : public Executor {
     std::vector<double> times;
     double before = 0;
     for (auto last = steps.begin(); last != steps.end(); ++last) {
-      const KernelGraph start(device_, plan_->setting().target.has_overlap(),
-                              {steps.begin(), last + 1}, workspace_.addresses());
+      KernelGraph start(device_, plan_->setting().target.has_overlap(), {steps.begin(), last + 1},
+                        workspace_.addresses());
+      start.set_share(portion_.share);
       const double total = median(start.time(workspace_.stream(), runs));
       times.push_back(total - std::exchange(before, total));
     }
@@ -121,9 +147,40 @@ class CudaExecutor : public Executor {
   }
 
  private:
-  void take_inputs(std::span<const void* const> inputs) {
-    graph_.move_buffers(std::span(workspace_.addresses()).first(edges_.size()));
-    staging_.upload(inputs);
+  std::span<void* const> own_edges() const {
+    return std::span(workspace_.addresses()).first(edges_.size());
+  }
+
+  void take_inputs(std::span<const void* const> inputs, std::span<void* const> edges) {
+    graph_.move_buffers(edges);
+    send_extents(workspace_.stream());
+    staging_.upload(inputs, portion_);
+  }
+
+  /// On the stream of the next run, since an earlier one may still be reading the old extents.
+  void send_extents(Handle stream) {
+    if (std::exchange(has_new_extents_, false)) {
+      const auto bytes = std::as_bytes(std::span(portion_.extents));
+      check(driver().upload(own_edges()[schedule_.input_count - 1], bytes.data(), bytes.size(),
+                            stream),
+            "take an input's shape");
+    }
+  }
+
+  /// The caller's tensors are smaller than the kernels', so they are copied.
+  void enqueue_portion(std::span<const void* const> inputs, std::span<void* const> outputs,
+                       Handle stream) {
+    const Device::Scope scope(device_);
+    graph_.move_buffers(own_edges());
+    send_extents(stream);
+    for (int input = 0; input < count_of(inputs); ++input) {
+      pad(portion_.inputs[input], inputs[input], MemoryPlace::device, own_edges()[input], stream);
+    }
+    graph_.launch(stream);
+    for (int output = 0; output < count_of(outputs); ++output) {
+      trim(portion_.outputs[output], own_edges()[schedule_.input_count + output], outputs[output],
+           MemoryPlace::device, stream);
+    }
   }
 
   std::shared_ptr<const CudaPlan> plan_;
@@ -134,6 +191,8 @@ class CudaExecutor : public Executor {
   Staging staging_;
   /// The caller's inputs and then outputs.
   std::vector<void*> edges_;
+  Portion portion_;
+  bool has_new_extents_ = false;
 };
 
 std::unique_ptr<Executor> CudaPlan::make_executor() const {

@@ -27,8 +27,8 @@ Tensor pack(const Tensor& original, const Packing& packing) {
 
 }  // namespace
 
-Residency::Residency(const Device& device, const Schedule& schedule)
-    : device_(device), schedule_(schedule), stream_(device.make_stream()) {}
+Residency::Residency(const Device& device, const Schedule& schedule, SharedWeights& weights)
+    : device_(device), schedule_(schedule), weights_(weights), stream_(device.make_stream()) {}
 
 ResidentLaunch Residency::load(const Launch& launch, const Compiler& compiler,
                                const Binaries& binaries) {
@@ -71,11 +71,11 @@ void Residency::load_function(ResidentLaunch& resident, const std::string& key,
 }
 
 Resource Residency::module(const std::string& key, const std::string& binary) {
-  Resource module = loaded_[key].lock();
+  Resource module = modules_[key].lock();
   if (module == nullptr) {
     Handle handle = nullptr;
     check(driver().load_module(&handle, binary.c_str()), "load a kernel");
-    loaded_[key] = module = device_.own(handle, driver().unload_module);
+    modules_[key] = module = device_.own(handle, driver().unload_module);
   }
   return module;
 }
@@ -83,22 +83,16 @@ Resource Residency::module(const std::string& key, const std::string& binary) {
 Resource Residency::constant(const Argument& argument, std::size_t& bytes) {
   const Tensor& original = schedule_.buffers[argument.buffer].data;
   const std::optional<Packing>& packing = argument.packing;
-  std::string key = fmt::format("constant {}", argument.buffer);
-  bytes = original.byte_size();
-  if (packing) {
-    const Instruction& load = *packing->program.as_load();
-    key += fmt::format(" {} {} {} {}", packing->type, packing->program.shape, load.offset,
-                       load.guards);
-    bytes = product(packing->program.shape) * size_of(packing->type);
-  }
-  Resource memory = loaded_[key].lock();
-  if (memory == nullptr) {
+  const Program* const load = packing ? &packing->program : nullptr;
+  const DataType type = packing ? packing->type : original.type();
+  bytes = (packing ? product(packing->program.shape) : original.size()) * size_of(type);
+  return weights_.find_or_make(original, load, type, [&] {
     const Tensor data = packing ? pack(original, *packing) : original;
-    loaded_[key] = memory = device_.allocate(bytes);
+    Resource memory = device_.allocate(bytes);
     check(driver().upload(memory.get(), data.data(), bytes, stream_.get()), "take the weights");
     check(driver().synchronize_stream(stream_.get()), "take the weights");
-  }
-  return memory;
+    return memory;
+  });
 }
 
 }  // namespace tenon::cuda

@@ -7,6 +7,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/device.h"
 #include "backends/cuda/launch.h"
+#include "backends/shared_weights.h"
 
 namespace tenon::cuda {
 
@@ -27,7 +28,7 @@ struct ResidentLaunch {
 /// Puts modules and constants on a device, each once for as long as a launch uses it.
 class Residency {
  public:
-  Residency(const Device& device, const Schedule& schedule);
+  Residency(const Device& device, const Schedule& schedule, SharedWeights& weights);
 
   /// `launch` must outlive the result.
   ResidentLaunch load(const Launch& launch, const Compiler& compiler, const Binaries& binaries);
@@ -39,8 +40,9 @@ class Residency {
 
   const Device& device_;
   const Schedule& schedule_;
+  SharedWeights& weights_;
   Resource stream_;
-  std::map<std::string, std::weak_ptr<void>> loaded_;
+  std::map<std::string, std::weak_ptr<void>> modules_;
 };
 
 }  // namespace tenon::cuda

@@ -7,6 +7,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/device.h"
 #include "backends/cuda/launch.h"
+#include "backends/shared_weights.h"
 
 namespace tenon::cuda {
 
@@ -16,6 +17,7 @@ struct Setting {
   Target target;
   Compiler compiler;
   std::shared_ptr<const Device> device;
+  std::shared_ptr<SharedWeights> weights;
 
   /// The launch of each candidate.
   std::vector<Launch> launches(std::span<const Candidate> candidates) const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cuda/corners.h"
+
 namespace tenon::cuda {
 namespace {
 
@@ -12,19 +14,34 @@ constexpr int max_copy_threads = 6;
 constexpr std::size_t min_piece_bytes = std::size_t{256} << 10;
 constexpr std::size_t max_pieces = 8;
 
-bool is_pinned(const void* address) {
+/// Below this, copying takes less time than asking the driver or starting a transfer.
+constexpr std::size_t small_bytes = std::size_t{16} << 10;
+
+bool goes_directly(const void* address, std::size_t bytes) {
   unsigned flags = 0;
-  return driver().pinned_flags(&flags, address) == 0;
+  return bytes > small_bytes && driver().pinned_flags(&flags, address) == 0;
+}
+
+bool is_read(const Schedule& schedule, int buffer) {
+  return std::ranges::any_of(schedule.kernels, [&](const Kernel& kernel) {
+    return std::ranges::count(kernel.reads(), buffer) != 0;
+  });
 }
 
 }  // namespace
 
 Staging::Staging(const Device& device, const Schedule& schedule, const Workspace& workspace)
     : schedule_(schedule), workspace_(workspace) {
+  constexpr int max_mapped_outputs = 16;
   std::size_t largest = 0;
   for (int buffer = 0; buffer < schedule.input_count + schedule.output_count(); ++buffer) {
-    pinned_.push_back(device.allocate_pinned(bytes(buffer)));
-    largest = std::max(largest, bytes(buffer));
+    const std::size_t bytes = schedule.buffers[buffer].bytes();
+    pinned_.push_back(device.allocate_pinned(bytes));
+    const bool is_mapped = buffer >= schedule.input_count && bytes <= small_bytes &&
+                           schedule.output_count() <= max_mapped_outputs &&
+                           !is_read(schedule, buffer);
+    edges_.push_back(is_mapped ? pinned(buffer) : workspace.addresses()[buffer]);
+    largest = std::max(largest, bytes);
   }
   pool_ = std::make_unique<ThreadPool>(
       largest >= parallel_bytes ? std::min(available_cores(), max_copy_threads) : 1);
@@ -38,11 +55,16 @@ void Staging::copy(std::byte* target, const std::byte* source, std::size_t bytes
   });
 }
 
-void Staging::upload(std::span<const void* const> inputs) {
+void Staging::upload(std::span<const void* const> inputs, const Portion& portion) {
   for (int buffer = 0; buffer < count_of(inputs); ++buffer) {
     const auto* const source = static_cast<const std::byte*>(inputs[buffer]);
-    const std::size_t total = bytes(buffer);
-    if (is_pinned(source)) {
+    const Corner& corner = portion.inputs[buffer];
+    const std::size_t total = corner.bytes();
+    if (!corner.is_start()) {
+      pad(corner, source, MemoryPlace::host, edges_[buffer], workspace_.stream());
+      continue;
+    }
+    if (goes_directly(source, total)) {
       workspace_.upload(buffer, source, total);
       continue;
     }
@@ -56,17 +78,34 @@ void Staging::upload(std::span<const void* const> inputs) {
   }
 }
 
-void Staging::download(std::span<void* const> outputs) {
-  const int first = schedule_.input_count;
+void Staging::download(std::span<void* const> outputs, const Portion& portion,
+                       std::span<void* const> edges) {
+  const auto is_staged = [&](int output) {
+    const Corner& corner = portion.outputs[output];
+    return edges[schedule_.input_count + output] == pinned(schedule_.input_count + output) ||
+           (corner.is_start() && !goes_directly(outputs[output], corner.bytes()));
+  };
   for (int output = 0; output < count_of(outputs); ++output) {
-    workspace_.download(first + output,
-                        is_pinned(outputs[output]) ? outputs[output] : pinned(first + output),
-                        bytes(first + output));
+    const int buffer = schedule_.input_count + output;
+    const Corner& corner = portion.outputs[output];
+    if (edges[buffer] == pinned(buffer)) {
+      continue;
+    }
+    if (corner.is_start()) {
+      workspace_.download(buffer, is_staged(output) ? pinned(buffer) : outputs[output],
+                          corner.bytes());
+    } else {
+      trim(corner, edges[buffer], outputs[output], MemoryPlace::host, workspace_.stream());
+    }
   }
   workspace_.synchronize();
   for (int output = 0; output < count_of(outputs); ++output) {
-    if (!is_pinned(outputs[output])) {
-      copy(static_cast<std::byte*>(outputs[output]), pinned(first + output), bytes(first + output));
+    const Corner& corner = portion.outputs[output];
+    auto* const target = static_cast<std::byte*>(outputs[output]);
+    if (is_staged(output) && corner.is_start()) {
+      copy(target, pinned(schedule_.input_count + output), corner.bytes());
+    } else if (is_staged(output)) {
+      corner.trim(pinned(schedule_.input_count + output), target);
     }
   }
 }

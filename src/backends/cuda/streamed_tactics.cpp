@@ -181,6 +181,7 @@ class StreamedPlanner {
     const int spare_registers = register_limit(config) - config.registers() - 40;
     const bool fetches_early =
         config.sums_per_thread() * work_.fetched_bytes / 4 <= spare_registers;
+    const int64_t across = ceil_div(problem_.features, config.columns);
     return source.finish(
         "streamed_contraction.cuh",
         fmt::format(
@@ -188,16 +189,17 @@ class StreamedPlanner {
             ".columns = {}, "
             ".teams = {}, .row_warpgroups = {}, .column_warpgroups = {}, .stages = {}, .peers = "
             "{}, "
-            ".block_splits = {}, .moves_registers = {}, .fetches_early = {}}},\n    {}, "
+            ".block_splits = {}, .moves_registers = {}, .fetches_early = {}, .follows_batch = "
+            "{}}},\n    {}, "
             "Instruction, "
             "Result>().run(parameters, parameters.buffer<char>({}))",
             problem_.shape_text(), !map.window.empty(), team.rows, config.columns, team.count,
             team.row_warpgroups, team.column_warpgroups, stages(config), config.peers,
-            config.block_splits, config.moves_registers(), fetches_early,
+            config.block_splits, config.moves_registers(), fetches_early, job_.kernel.follows_batch,
             type_name(problem_.element), weights),
         {clusters(config) * config.cluster(), config.threads(),
          stages(config) * config.stage_bytes() + other_bytes(config), config.cluster(),
-         config.leaves_room ? 2 : 1});
+         config.leaves_room ? 2 : 1, Bands{tiles(config) / across, across * config.cluster()}});
   }
 
  private:

@@ -103,12 +103,14 @@ class TiledPlanner {
     const std::string products = config.by_warpgroups
                                      ? "WarpgroupProducts<config, Instruction>"
                                      : fmt::format("WarpProducts<config, {}>", element);
+    const int64_t across = ceil_div(problem_.features, tile.columns) * config.block_splits;
     return source.finish(
         "tiled_contraction.cuh",
         fmt::format("TiledContraction<config, {}, {}, Image, Filter, Result>().run(parameters)",
                     element, products),
         {blocks(config), config.threads(), static_cast<int>(shared_bytes(config)),
-         config.block_splits, std::min(resident_blocks(config), 4)});
+         config.block_splits, std::min(resident_blocks(config), 4),
+         Bands{blocks(config) / across, across}});
   }
 
  private:

@@ -14,7 +14,7 @@ class CudaWorkbench : public Workbench {
       : setting_(std::move(setting)),
         scope_(*setting_.device),
         workspace_(*setting_.device, *setting_.schedule),
-        residency_(*setting_.device, *setting_.schedule) {}
+        residency_(*setting_.device, *setting_.schedule, *setting_.weights) {}
 
   void prepare(std::span<const Candidate> candidates) override {
     std::vector<Candidate> fresh;

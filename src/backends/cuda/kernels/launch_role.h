@@ -25,6 +25,8 @@ struct LaunchHeader {
   const void* upcoming;
   unsigned upcoming_bytes;
   LaunchRole role;
+  /// How many of the launch's bands this run needs.
+  unsigned long long bands;
 };
 
 }  // namespace tenon

@@ -29,6 +29,8 @@ struct StreamedConfig {
   bool moves_registers;
   /// Whether the result program's loads start before the products, and wait in registers.
   bool fetches_early;
+  /// Whether a run may need only the first bands of rows.
+  bool follows_batch;
 };
 
 template <StreamedConfig config, typename Element, typename Instruction, typename Result>
@@ -45,7 +47,7 @@ class StreamedContraction {
   static constexpr Index all_rows = Index{config.shape.images} * y.output * x.output;
   static constexpr int tiles_across = divide_up(config.shape.features, config.columns);
   /// The peers of a cluster take one of these together.
-  static constexpr Index tiles =
+  static constexpr Index all_tiles =
       divide_up<Index>(all_rows, config.rows* config.peers) * tiles_across;
   static constexpr int tap_bytes = config.shape.channels * sizeof(Element);
   static constexpr int tap_slabs = divide_up(tap_bytes, slab_bytes);
@@ -136,6 +138,10 @@ class StreamedContraction {
 
   static unsigned block_split() { return blockIdx.x % config.block_splits; }
   static unsigned peer() { return blockIdx.x % cluster / config.block_splits; }
+  static Index tiles(const Parameters& parameters) {
+    return config.follows_batch ? static_cast<Index>(parameters.header.bands) * tiles_across
+                                : all_tiles;
+  }
   static Index first_tile() { return static_cast<Index>(blockIdx.x / cluster); }
   static Index tile_stride() { return static_cast<Index>(gridDim.x / cluster); }
 
@@ -192,7 +198,7 @@ class StreamedContraction {
 
     Cursor cursor(0);
 #pragma unroll 1
-    for (Index tile = first_tile(); tile < tiles; tile += tile_stride()) {
+    for (Index tile = first_tile(); tile < tiles(parameters); tile += tile_stride()) {
       const Corner corner = corner_of(tile);
       // A peer beyond the last row repeats it, since the others count on its share of the weights.
       Index image = smaller(corner.row, all_rows - 1);
@@ -228,7 +234,7 @@ class StreamedContraction {
     prefetch_upcoming(parameters, config.teams * team_threads);
     await_previous_stage(parameters);
 #pragma unroll 1
-    for (unsigned count = team; first_tile() + count * tile_stride() < tiles;
+    for (unsigned count = team; first_tile() + count * tile_stride() < tiles(parameters);
          count += config.teams) {
       const Corner corner = corner_of(first_tile() + count * tile_stride());
       Fetched fetched;
