@@ -3,6 +3,7 @@
 #include "lowering/batch.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/overloaded.h"
 

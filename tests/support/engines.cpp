@@ -52,7 +52,7 @@ std::vector<Tensor> build_and_run(const Graph& graph, const std::vector<Tensor>&
     if (plan->sizes.sizes.empty()) {
       return outputs;
     }
-    const auto outcome = read_sizes(plan->sizes, outputs.back().values<int64_t>(), {}, false);
+    const auto outcome = read_sizes(plan->sizes, outputs.back().values<int64_t>(), false);
     if (const auto* const shapes = std::get_if<std::vector<Extents>>(&outcome)) {
       outputs.pop_back();
       std::ranges::transform(outputs, *shapes, outputs.begin(), trimmed);
