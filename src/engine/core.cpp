@@ -130,6 +130,10 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   result.sizes = make_static(bound, request.capacities, logger_);
   Schedule lowered = make_schedule(bound, *backend_, portable_.precision, logger_);
   result.batch = follow_batch(lowered, result.sizes, result.open);
+  if (request.is_rung) {
+    log(logger_, Severity::info, "follow-batch: {} of {} kernels",
+        std::ranges::count(lowered.kernels, true, &Kernel::follows_batch), lowered.kernels.size());
+  }
   const auto schedule = std::make_shared<const Schedule>(std::move(lowered));
   result.info = {
       input_infos(bound), output_infos(bound), {}, schedule->arena_bytes, request.is_rung};
