@@ -326,6 +326,7 @@ class Padder {
     }
     report.sizes = padding_.sizes(wanted);
     std::vector<Value> values;
+    values.reserve(report.sizes.size());
     builder_.set_sources({});
     for (const SizeReport::Size& size : report.sizes) {
       values.push_back(unsqueeze(builder_, padding_.scalar(Expr::symbol(size.symbol)), {0}));
