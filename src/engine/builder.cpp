@@ -110,48 +110,65 @@ std::optional<std::vector<Extents>> complete(const Portable& portable,
   return all;
 }
 
-/// The rungs that serve the ranges, and then a plan for each set of shapes that is named.
-std::vector<PlanRequest> list_plans(const Portable& portable, const ShapeLists& lists) {
-  const std::vector<TensorInfo> inputs = input_infos(portable.graph);
-  std::vector<PlanRequest> plans;
-  const auto add = [&](const std::vector<Extents>& shapes, bool is_rung) {
-    if (std::ranges::none_of(plans, [&](const PlanRequest& plan) {
-          return plan.input_shapes == shapes && plan.is_rung == is_rung;
-        })) {
-      plans.push_back({.input_shapes = shapes, .is_rung = is_rung});
-    }
-  };
-  const auto named = [&](std::size_t plan) {
-    std::vector<std::optional<Extents>> shapes;
-    for (const std::vector<Extents>& list : lists) {
-      shapes.push_back(list.empty() ? std::nullopt
-                                    : std::optional(list[std::min(plan, list.size() - 1)]));
-    }
-    return shapes;
-  };
-
-  std::vector<std::optional<Extents>> top = named(0);
-  std::size_t named_count = portable.ranges.empty() ? 1 : 0;
-  for (const InputShape& range : portable.ranges) {
-    top[find_input(inputs, range.name)] = range.highest;
-    named_count = std::max(named_count, lists[find_input(inputs, range.name)].size());
+/// Each input's shape in place `number` of its list, or else its last.
+std::vector<std::optional<Extents>> named_shapes(const ShapeLists& lists, std::size_t number) {
+  std::vector<std::optional<Extents>> shapes;
+  for (const std::vector<Extents>& list : lists) {
+    shapes.push_back(list.empty() ? std::nullopt
+                                  : std::optional(list[std::min(number, list.size() - 1)]));
   }
-  if (const auto highest = complete(portable, top); highest && !portable.ranges.empty()) {
-    // A rung leaves its extents open, so it would not show that the model forbids the highest.
-    with_bindings(portable.graph, bind_inputs(portable, *highest));
-    for (const std::vector<Extents>& bounds : ladder_for(portable, *highest)) {
-      add(bounds, !open_symbols(portable, bounds).empty());
-    }
+  return shapes;
+}
+
+/// The plans that serve the ranges, highest first.
+std::vector<PlanRequest> list_rungs(const Portable& portable, const ShapeLists& lists) {
+  std::vector<std::optional<Extents>> top = named_shapes(lists, 0);
+  for (const InputShape& range : portable.ranges) {
+    top[find_input(input_infos(portable.graph), range.name)] = range.highest;
+  }
+  const std::optional<std::vector<Extents>> highest = complete(portable, top);
+  if (portable.ranges.empty() || !highest) {
+    return {};
+  }
+  // A rung leaves its extents open, so it would not show that the model forbids the highest.
+  with_bindings(portable.graph, bind_inputs(portable, *highest));
+  std::vector<PlanRequest> rungs;
+  for (const std::vector<Extents>& bounds : ladder_for(portable, *highest)) {
+    rungs.push_back({.input_shapes = bounds, .is_rung = !open_symbols(portable, bounds).empty()});
+  }
+  return rungs;
+}
+
+/// A plan for each set of shapes that is named. Beside a range, one shape for an input that has no
+/// range only completes the range.
+std::vector<PlanRequest> list_named_plans(const Portable& portable, const ShapeLists& lists) {
+  std::size_t count = portable.ranges.empty() ? 1 : 0;
+  for (const InputShape& range : portable.ranges) {
+    count = std::max(count, lists[find_input(input_infos(portable.graph), range.name)].size());
   }
   for (const std::vector<Extents>& list : lists) {
-    named_count = std::max(named_count, list.size() > 1 ? list.size() : 0);
+    count = std::max(count, list.size() > 1 ? list.size() : 0);
   }
-  for (std::size_t plan = 0; plan < named_count; ++plan) {
-    if (const auto shapes = complete(portable, named(plan))) {
-      add(*shapes, false);
+  std::vector<PlanRequest> plans;
+  for (std::size_t number = 0; number < count; ++number) {
+    const auto shapes = complete(portable, named_shapes(lists, number));
+    if (shapes && std::ranges::find(plans, *shapes, &PlanRequest::input_shapes) == plans.end()) {
+      plans.push_back({.input_shapes = *shapes});
     }
   }
   return plans;
+}
+
+/// The highest rung serves the whole range, so a lower one that the model forbids is no loss.
+void plan_rung(const EngineCore& core, const PlanRequest& rung, bool is_highest,
+               const Logger& logger) {
+  try {
+    core.plan(rung);
+  } catch (const Error& failure) {
+    log(logger, is_highest ? Severity::warning : Severity::info,
+        "the shapes up to {} get no plan of their own{}: {}", rung.input_shapes,
+        is_highest ? ", so each is planned when it is first run" : "", failure.what());
+  }
 }
 
 std::unique_ptr<Backend> backend_for(const BuildOptions& options) {
@@ -180,25 +197,23 @@ std::shared_ptr<const EngineCore> build_core(Graph graph, const BuildOptions& op
       Portable{std::move(graph), options.precision, ranges_of(inputs, options)},
       backend_for(options), options, std::move(origin));
 
-  std::vector<PlanRequest> requests = list_plans(core->portable(), lists);
+  std::vector<PlanRequest> requests = list_rungs(core->portable(), lists);
+  const int rungs = count_of(requests);
+  std::ranges::move(list_named_plans(core->portable(), lists), std::back_inserter(requests));
   if (requests.empty()) {
     const auto unknown = std::ranges::find_if(lists, &std::vector<Extents>::empty) - lists.begin();
     log(logger, options.tune_seconds > 0 ? Severity::warning : Severity::info,
         "nothing is planned or tuned, since the shape of the input '{}' is not known",
         inputs.at(unknown).name);
   }
-  for (PlanRequest& request : requests) {
+  for (int number = 0; number < count_of(requests); ++number) {
+    PlanRequest& request = requests[number];
     request.samples = samples;
     request.tune_seconds = options.tune_seconds / count_of(requests);
-    try {
+    if (number < rungs) {
+      plan_rung(*core, request, number == 0, logger);
+    } else {
       core->plan(request);
-    } catch (const Error& failure) {
-      if (!request.is_rung) {
-        throw;
-      }
-      log(logger, Severity::warning,
-          "shapes up to {} cannot share a plan, so each is planned when it is first run: {}",
-          request.input_shapes, failure.what());
     }
   }
   return core;

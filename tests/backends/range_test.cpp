@@ -87,6 +87,14 @@ TEST_F(Ranges, OfBatchesAndImageSizes) {
   expect_right(engine, {{4, 12, 12, 3}, {3, 9, 11, 3}, {4, 11, 10, 3}, {3, 10, 12, 3}}, 1e-5);
 }
 
+TEST_F(Ranges, MayReachBelowWhatTheModelAllows) {
+  const Operand x = network().input("x", DataType::f32, {1, -1, 4, 2});
+  network().output("y", network().convolution(x, weights({4, 1, 2, 2})));
+  const Engine engine = build_for({"x", {1, 1, 4, 2}, {1, 4, 4, 2}});
+  expect_right(engine, {{1, 4, 4, 2}}, 1e-5);
+  EXPECT_THROW(engine.run({{"x", counting({1, 2, 4, 2})}}), Error);
+}
+
 TEST_F(Ranges, OfSequenceLengths) {
   const Operand x = network().input("x", DataType::f32, {2, -1, 16});
   const Operand scores =
