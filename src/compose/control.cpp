@@ -66,7 +66,8 @@ std::optional<Expr> outer_bound(const Expr& extent, const Bindings& local) {
     const std::optional<Expr> left = outer_bound(atom.left, local);
     const std::optional<Expr> right = outer_bound(atom.right, local);
     if (atom.kind == Atom::Kind::min) {
-      return left && right ? min(*left, *right) : (left ? left : right);
+      const std::optional<Expr> either = left ? left : right;
+      return left && right ? min(*left, *right) : either;
     }
     if (atom.kind == Atom::Kind::max) {
       return left && right ? std::optional(max(*left, *right)) : std::nullopt;

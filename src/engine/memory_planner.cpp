@@ -45,6 +45,7 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule) {
   }
   // What a loop takes over from before it is needed again in each round.
   std::vector<std::pair<int, int>> loops;
+  loops.reserve(schedule.repeats.size());
   for (const Repeat& repeat : schedule.repeats) {
     loops.emplace_back(schedule.kernels[repeat.first].stage,
                        schedule.kernels[repeat.end - 1].stage);

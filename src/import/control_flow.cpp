@@ -1,5 +1,6 @@
 // The part of Scope that imports conditionals and loops.
 #include <algorithm>
+#include <set>
 
 #include "compose/views.h"
 #include "import/scope.h"
@@ -10,6 +11,8 @@ namespace {
 
 /// How many of a model's nodes a loop that has to be unrolled at import may expand to.
 constexpr int64_t max_unrolled_nodes = int64_t{1} << 18;
+/// The same if it may stop early, since the steps after that are wasted.
+constexpr int64_t max_speculated_nodes = int64_t{1} << 15;
 
 std::optional<int64_t> known_integer(const Outcome& outcome) {
   if (outcome.failed() || element_count(outcome.value.shape()) != 1) {
@@ -17,6 +20,50 @@ std::optional<int64_t> known_integer(const Outcome& outcome) {
   }
   const std::optional<Tensor> known = constant_value(outcome.value);
   return known ? std::optional(known->to_vector<int64_t>().front()) : std::nullopt;
+}
+
+bool is_known_false(Value condition) {
+  const auto* const op = condition.produced_by<Elementwise>();
+  if (op != nullptr && op->function == ScalarFunction::logical_and) {
+    // A loop's own flags chain from step to step, so only constants beside them are looked at.
+    return std::ranges::any_of(condition.node->operands,
+                               [](Value part) { return uniform_value(part) == 0; });
+  }
+  return uniform_value(condition) == 0;
+}
+
+/// A place at which an unrolled loop ends, unless `goes_on` holds.
+struct Stop {
+  Value goes_on;
+  Outcomes state;
+};
+
+/// The state at the first stop that ends the loop, or else `last`.
+Outcomes state_at_first(Builder& builder, const Frame& frame, const std::vector<Stop>& stops,
+                        Outcomes last) {
+  std::set<int> wanted;
+  for (const auto& [exit, variable] : frame.exits) {
+    if (!last[variable].failed()) {
+      wanted.insert(variable);
+    }
+  }
+  Formula number(builder, builder.scalar(DataType::i32, count_of(stops)));
+  std::vector<Branch> branches(stops.size() + 1);
+  for (int stop = count_of(stops); stop >= 0; --stop) {
+    const bool is_last = stop == count_of(stops);
+    for (const int variable : wanted) {
+      const Value value = (is_last ? last : stops[stop].state)[variable].value;
+      branches[stop].results.push_back(branches[stop].closure.capture(value));
+    }
+    number = is_last ? number : where({builder, stops[stop].goes_on}, number, number.number(stop));
+  }
+  const Values results =
+      wanted.empty() ? Values{} : choose_branch(builder, number, std::move(branches));
+  auto result = results.begin();
+  for (const int variable : wanted) {
+    last[variable] = {*result++};
+  }
+  return last;
 }
 
 }  // namespace
@@ -186,8 +233,8 @@ Outcomes Scope::import_as_loop(const Frame& frame, Outcomes state) {
                                  ? error("the shape of an array's elements depends on the step")
                                  : error("a step of its loop turns {} into {}", before, after);
         return Error(reason).note(
-            "shapes may change from step to step only if the number of steps is known when the "
-            "engine is built");
+            "shapes may change from step to step only if the number of steps has a modest limit "
+            "that is known when the engine is built");
       };
       // Sizes that a step computes may well grow, which only unrolling can follow.
       if (is_local_to(closure.graph(), after.shape())) {
@@ -209,16 +256,27 @@ Outcomes Scope::import_as_loop(const Frame& frame, Outcomes state) {
   return failed ? Outcomes(state.size(), *failed) : state;
 }
 
-/// For the loops that no Loop can stand for, such as those whose shapes follow the step.
+/// For the loops that no Loop can stand for, such as those whose shapes follow the step. One that
+/// may stop early takes all the steps that it could, and then picks the state at which it should
+/// have.
 std::optional<Outcomes> Scope::import_unrolled(const Frame& frame, Outcomes state) {
-  for (int64_t nodes = 0; nodes < max_unrolled_nodes; nodes += frame.node_count) {
+  std::vector<Stop> stops;
+  for (int64_t nodes = 0; nodes < (stops.empty() ? max_unrolled_nodes : max_speculated_nodes);
+       nodes += frame.node_count) {
     Scope body(*this, nullptr, std::nullopt);
     for (std::size_t number = 0; number < state.size(); ++number) {
       body.outcomes_[{frame.variables[number].merge, 0}] = state[number];
     }
-    const std::optional<int64_t> goes_on = known_integer(body.import(frame.condition));
-    if (goes_on.value_or(0) == 0) {
-      return goes_on ? std::optional(state) : std::nullopt;
+    const Outcome goes_on = body.import(frame.condition);
+    if (goes_on.failed() || goes_on.value.rank() != 0) {
+      break;
+    }
+    if (is_known_false(goes_on.value)) {
+      builder_.set_sources({job_.model.nodes[frame.condition.node].name});
+      return stops.empty() ? state : state_at_first(builder_, frame, stops, state);
+    }
+    if (!is_constant(goes_on.value)) {
+      stops.push_back({goes_on.value, state});
     }
     const Outcomes next = body.import_step(frame);
     for (std::size_t number = 0; number < state.size(); ++number) {

@@ -42,7 +42,11 @@ std::string_view flow_op(const ModelNode& node) {
 
 Regions::Regions(const ModelGraph& model, const TensorIndex& index, IsGiven is_given,
                  const References& outputs)
-    : model_(model), index_(index), is_given_(std::move(is_given)), guards_(model.nodes.size()), depths_(model.nodes.size(), 0) {
+    : model_(model),
+      index_(index),
+      is_given_(std::move(is_given)),
+      guards_(model.nodes.size()),
+      depths_(model.nodes.size(), 0) {
   find_guards(outputs);
   std::set<int> merges;
   std::set<int> exits;
@@ -314,6 +318,7 @@ void Regions::find_frames(const std::vector<int>& exits) {
 bool Regions::complete(Frame& frame, const std::vector<int>& exits) const {
   // With each tensor, the number of inner loops that it lies in.
   std::vector<std::pair<TensorReference, int>> pending;
+  pending.reserve(exits.size());
   for (const int exit : exits) {
     pending.emplace_back(inputs_of(exit).front(), 0);
   }

@@ -17,7 +17,14 @@ Scope::Scope(Scope& outer, Closure* closure, std::optional<Guard> guard)
       builder_(closure != nullptr ? closure->builder() : outer.builder_),
       outer_(&outer),
       closure_(closure),
-      guard_(guard) {}
+      guard_(guard),
+      depth_(outer.depth_ + 1) {
+  // Every later stage recurses over nested graphs.
+  constexpr int max_depth = 128;
+  if (depth_ > max_depth) {
+    throw error("conditionals and loops are nested more than {} deep", max_depth);
+  }
+}
 
 // Graphs are too deep to recurse over, so only nesting does.
 Outcome Scope::import(TensorReference wanted) {
@@ -146,6 +153,7 @@ void Scope::import_node(TensorReference tensor) {
     return;
   }
   std::vector<std::optional<Value>> inputs;
+  inputs.reserve(node.inputs.size());
   auto next = operands.begin();
   for (const std::string& name : node.inputs) {
     inputs.push_back(name.empty() ? std::nullopt : std::optional(next++->value));

@@ -66,6 +66,7 @@ class Scope {
   Scope* outer_ = nullptr;
   Closure* closure_ = nullptr;
   std::optional<Guard> guard_;
+  int depth_ = 0;
   std::map<TensorReference, Outcome> outcomes_;
   References missing_;
 };

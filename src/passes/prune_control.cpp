@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <set>
+#include <unordered_map>
 
 #include "ir/nested.h"
 #include "passes/passes.h"
@@ -79,8 +79,9 @@ Values prune_if(Builder& builder, const If& op, const Values& operands, std::vec
   const Values else_results = chosen_of(op.else_branch->output_values(), used);
   std::vector<bool> needed = inputs_behind(*op.then_branch, then_results);
   const std::vector<bool> also_needed = inputs_behind(*op.else_branch, else_results);
-  std::transform(needed.begin(), needed.end(), also_needed.begin(), needed.begin(),
-                 std::logical_or{});
+  for (std::size_t number = 0; number < needed.size(); ++number) {
+    needed[number] = needed[number] || also_needed[number];
+  }
   const Narrowing narrowing({operands.begin() + 1, operands.end()}, needed,
                             std::vector(needed.size(), true));
   Values narrowed = narrowing.operands();
@@ -125,19 +126,22 @@ void prune_control(Graph& graph) {
     return;
   }
   graph = copy_graph(graph, take_known_branches, fold_small);
-  const Values outputs = graph.output_values();
-  std::set<Value, ByIdentity> read(outputs.begin(), outputs.end());
+  std::unordered_map<const Node*, std::vector<bool>> ports_used;
+  const auto use = [&](Value value) {
+    if (is_control(*value.node)) {
+      ports_used.try_emplace(value.node, value.node->results.size()).first->second[value.port] =
+          true;
+    }
+  };
+  std::ranges::for_each(graph.output_values(), use);
   for (const auto& node : graph.nodes()) {
-    read.insert(node->operands.begin(), node->operands.end());
+    std::ranges::for_each(node->operands, use);
   }
   graph = copy_graph(graph, [&](Builder& builder, const Node& node, const Values& operands) {
     if (!is_control(node)) {
       return add_all(builder, node.op, operands);
     }
-    std::vector<bool> used;
-    for (int port = 0; port < count_of(node.results); ++port) {
-      used.push_back(read.contains({const_cast<Node*>(&node), port}));
-    }
+    const std::vector<bool>& used = ports_used.at(&node);
     return node.as<If>() != nullptr ? prune_if(builder, *node.as<If>(), operands, used)
                                     : prune_loop(builder, *node.as<Loop>(), operands, used);
   });

@@ -137,6 +137,20 @@ TEST(Frame, MayChangeShapeOnlyOverAKnownNumberOfSteps) {
               HasSubstr("node 'all' (Merge): a step of its loop turns f32[3] into f32[6]"));
 }
 
+TEST(Frame, MayChangeShapeUntilItStopsShortOfAKnownLimit) {
+  const std::string nodes =
+      variable("i", "zero") + variable("all", "x") + tf::node("x/in", "Enter", {"x"}) +
+      tf::node("n/in", "Enter", {"n"}) + tf::node("wanted", "Less", {"i", "n/in"}) +
+      tf::node("allowed", "Less", {"i", "three"}) +
+      tf::node("more", "LogicalAnd", {"wanted", "allowed"}) + tf::node("go", "LoopCond", {"more"}) +
+      tf::node("i/new", "AddV2", {"i/now", "one"}) + tf::node("minus", "Neg", {"x/in"}) +
+      tf::node("all/new", "ConcatV2", {"all/now", "minus", "zero"}) +
+      tf::node("y", "Identity", {"all/last"});
+  EXPECT_EQ(result_of(nodes, 0), (Reals{1, 2, 3}));
+  EXPECT_EQ(result_of(nodes, 1), (Reals{1, 2, 3, -1, -2, -3}));
+  EXPECT_EQ(result_of(nodes, 7).size(), 12);
+}
+
 TEST(Frame, FillsAnArrayOfAKnownSizeOrOfOneThatDependsOnData) {
   const auto squares = [](const std::string& size, const std::string& limit, const char* grows) {
     return loop_to(limit) +

@@ -185,6 +185,7 @@ class Inliner {
                    .is_inlined = true};
     expand_call(call, function);
     std::vector<std::string> results;
+    results.reserve(call.inputs.size());
     for (std::size_t port = 0; port < call.inputs.size(); ++port) {
       results.push_back(result_of(call.name, port));
     }

@@ -38,6 +38,7 @@ float common_scale(const std::string& policy, const Shape& from, const Shape& si
     throw error("cannot resize {} to {} by the policy '{}'", from, sizes, policy);
   }
   std::vector<float> scales;
+  scales.reserve(sizes.size());
   for (std::size_t number = 0; number < sizes.size(); ++number) {
     scales.push_back(static_cast<float>(sizes[number].constant()) /
                      static_cast<float>(from[number].constant()));

@@ -37,7 +37,8 @@ Formula uniform(Builder& builder, const Shape& shape, int bits, std::mt19937& ke
 Value import_uniform(Builder& builder, const NodeReader& node) {
   const auto type = node.attribute<DataType>("dtype");
   // No more bits than the type has, or rounding could reach 1.
-  const int bits = size_of(type) > 2 ? 23 : (type == DataType::f16 ? 10 : 7);
+  const int narrow_bits = type == DataType::f16 ? 10 : 7;
+  const int bits = size_of(type) > 2 ? 23 : narrow_bits;
   std::mt19937 keys = keys_of(builder, node);
   return cast(builder, uniform(builder, node.sizes(0), bits, keys), type);
 }
