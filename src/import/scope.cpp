@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 
 #include "base/log.h"
 
@@ -31,29 +30,30 @@ Outcome Scope::import(TensorReference wanted) {
   const auto refuse = [&](TensorReference tensor, Error reason) {
     outcomes_[tensor] = job_.failures.refuse(reason.in(location_of(job_.model.nodes[tensor.node])));
   };
-  References pending{wanted};
-  std::set<TensorReference> waiting;
+  References pending;
+  const auto want = [&](TensorReference tensor) {
+    if (waiting_.contains(tensor) && !outcomes_.contains(tensor)) {
+      refuse(tensor, error("it is part of a cycle"));
+    } else {
+      pending.push_back(tensor);
+    }
+  };
+  want(wanted);
   while (!pending.empty()) {
     const TensorReference tensor = pending.back();
     if (outcomes_.contains(tensor)) {
-      waiting.erase(tensor);
+      waiting_.erase(tensor);
       pending.pop_back();
       continue;
     }
-    waiting.insert(tensor);
+    waiting_.insert(tensor);
     try {
       advance(tensor);
     } catch (Error& failure) {
       missing_.clear();
       refuse(tensor, failure);
     }
-    for (const TensorReference needed : std::exchange(missing_, {}) | std::views::reverse) {
-      if (waiting.contains(needed)) {
-        refuse(needed, error("it is part of a cycle"));
-      } else {
-        pending.push_back(needed);
-      }
-    }
+    std::ranges::for_each(std::exchange(missing_, {}) | std::views::reverse, want);
   }
   return outcomes_.at(wanted);
 }

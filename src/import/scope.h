@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "compose/control.h"
 #include "import/failures.h"
@@ -68,6 +69,8 @@ class Scope {
   std::optional<Guard> guard_;
   int depth_ = 0;
   std::map<TensorReference, Outcome> outcomes_;
+  /// The tensors whose import has begun. An inner scope may ask for more meanwhile.
+  std::set<TensorReference> waiting_;
   References missing_;
 };
 

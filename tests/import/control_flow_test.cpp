@@ -108,6 +108,12 @@ TEST(Conditional, KeepsShapesFromABranchThatTheyDoNotFit) {
   EXPECT_EQ(engine.run({{"x", counting({7})}}).at("y").to_vector<float>(), Reals{6});
 }
 
+TEST(Conditional, IsRefusedIfABranchReadsItsResult) {
+  const std::string nodes =
+      fork + tf::node("a", "AddV2", {"fork", "y"}) + tf::node("y", "Merge", {"a", "fork:1"});
+  EXPECT_THAT(error_of([&] { result_of(nodes); }), HasSubstr("cycle"));
+}
+
 TEST(Conditional, ListsTheUnsupportedOpsOfBothBranches) {
   const std::string nodes = fork + tf::node("a", "Warp", {"fork"}) +
                             tf::node("b", "Weft", {"fork:1"}) + tf::node("y", "Merge", {"a", "b"});
