@@ -76,6 +76,13 @@ TEST(TensorFlow, PoolsWithThePositionOfTheFirstGreatest) {
   EXPECT_EQ(result_of({1}, nodes), (std::vector<float>{0, 2}));
 }
 
+TEST(TensorFlow, PoolsOverRunsOfChannels) {
+  const std::string nodes =
+      tf::integers("window", {1, 1, 1, 3}) +
+      tf::node("y", "MaxPoolV2", {"x", "window", "window"}, {{"padding", "s: 'VALID'"}});
+  EXPECT_EQ(result_of({1, 1, 2, 6}, nodes), (std::vector<float>{2, 5, 8, 11}));
+}
+
 TEST(TensorFlow, GroupsAConvolutionWhoseChannelsAreNotDeclared) {
   BuildOptions options = quick_options();
   options.samples = {{"x", counting({1, 1, 1, 2})}};

@@ -16,12 +16,18 @@ AxisRoles read_image_axes(const NodeReader& node, int spatial_rank) {
   return roles;
 }
 
-/// The spatial entries of an attribute that has one for every axis.
-Extents read_spatial(const NodeReader& node, std::string_view name, const AxisRoles& roles) {
+/// An attribute that has an entry for every axis.
+Extents read_per_axis(const NodeReader& node, std::string_view name, const AxisRoles& roles) {
   // MaxPoolV2 takes as inputs what the other pools have as attributes.
-  const bool is_input = !node.has_attribute("strides") && (name == "ksize" || name == "strides");
-  const auto all = is_input ? node.integers(name == "ksize" ? 1 : 2)
-                            : node.attribute_or(name, Extents(roles.letters.size(), 1));
+  const bool is_input = !node.has_attribute("strides") && node.input_count() == 3 &&
+                        (name == "ksize" || name == "strides");
+  return is_input ? node.integers(name == "ksize" ? 1 : 2)
+                  : node.attribute_or(name, Extents(roles.letters.size(), 1));
+}
+
+/// The spatial entries of such an attribute.
+Extents read_spatial(const NodeReader& node, std::string_view name, const AxisRoles& roles) {
+  const Extents all = read_per_axis(node, name, roles);
   if (all.size() != roles.letters.size() || all[roles.axis_of('N')] != 1 ||
       all[roles.axis_of('C')] != 1) {
     throw error("{} is {}; expected an entry for each of {}, with 1 for N and C", name, all,
@@ -121,6 +127,21 @@ Importer pooling(ScalarFunction combine, int spatial_rank) {
                ? average_pool(builder, pool, image, no_padding, no_padding)
                : builder.add(pool, {image});
   };
+}
+
+/// A maximum may instead be taken over each run of channels, as maxout does.
+Imported import_max_pool(Builder& builder, const NodeReader& node) {
+  const AxisRoles roles = read_image_axes(node, 2);
+  const Extents sizes = read_per_axis(node, "ksize", roles);
+  const int64_t run = sizes.empty() ? 1 : sizes.back();
+  if (run <= 1 || roles.letters != "NHWC" || sizes != Extents{1, 1, 1, run} ||
+      sizes != read_per_axis(node, "strides", roles)) {
+    return pooling(ScalarFunction::max, 2)(builder, node);
+  }
+  Shape runs = node.input(0).shape();
+  runs[normalize_axis(-1, count_of(runs))] = -1;
+  runs.emplace_back(run);
+  return reduce(builder, ScalarFunction::max, reshape(builder, node.input(0), runs), {-1}, false);
 }
 
 int read_channel_axis(const NodeReader& node) {
@@ -291,9 +312,9 @@ ImporterTable tensorflow_layer_importers() {
       {"FusedBatchNormV3", import_batch_norm},
       {"LRN", import_local_response_norm},
       {"LogSoftmax", normalization(NormalizeKind::log_softmax)},
-      {"MaxPool", pooling(ScalarFunction::max, 2)},
+      {"MaxPool", import_max_pool},
       {"MaxPool3D", pooling(ScalarFunction::max, 3)},
-      {"MaxPoolV2", pooling(ScalarFunction::max, 2)},
+      {"MaxPoolV2", import_max_pool},
       {"MaxPoolWithArgmax", import_pool_with_argmax},
       {"Softmax", normalization(NormalizeKind::softmax)},
       {"SoftmaxCrossEntropyWithLogits", import_cross_entropy},
