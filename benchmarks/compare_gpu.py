@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpu_engine import Row, measure
+from gpu_engine import Row, card_name, measure
 
 PEERS_SCRIPT = Path(__file__).with_name("gpu_peers.py")
 
@@ -50,10 +50,7 @@ def main() -> int:
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
 
-    card = subprocess.check_output(
-        ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True
-    )
-    setting = {"card": card.strip(), "batch": args.batch, "precision": args.precision}
+    setting = {"card": card_name(), "batch": args.batch, "precision": args.precision}
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         peers = run_peers(args, setting, Path(folder))

@@ -13,6 +13,11 @@ import numpy as np
 Row = dict[str, Any]
 
 
+def card_name() -> str:
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    return subprocess.check_output(command, text=True).strip()
+
+
 def call(tenon: str, *words: object) -> tuple[subprocess.CompletedProcess[str], float]:
     """Runs a command with an empty cache. Returns what it printed, and its seconds."""
     with tempfile.TemporaryDirectory() as cache:

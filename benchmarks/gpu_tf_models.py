@@ -4,7 +4,8 @@
     gpu_tf_models.py --tenon build/bin/tenon [--models resnet50 unet] [--twins FILE]
 
 --twins takes a --json of compare_gpu.py from the same card, and adds each model's time over that
-of its ONNX twin. Every command starts with empty caches.
+of its ONNX twin. Every command starts with empty caches. The first answer is that of a plain
+`tenon run`, and so in FP32.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import time
 from pathlib import Path
 
 from fill_weights import model_names, write_case
-from gpu_engine import Row, call, measure
+from gpu_engine import Row, call, card_name, measure
 
 
 def cuda_start_seconds() -> float:
@@ -41,7 +42,12 @@ def main() -> int:
     args = parser.parse_args()
 
     twins = json.loads(args.twins.read_text()) if args.twins else []
-    twin_us = {row["model"]: row["us"] for row in twins if "us" in row}
+    setting = {"card": card_name(), "batch": 1, "precision": args.precision}
+    twin_us = {
+        row["model"]: row["us"] for row in twins if row["ratio"] and setting.items() <= row.items()
+    }
+    allowed = 1e-4 if args.precision == "fp32" else 1e-2
+    wrong = []
     for model in args.models:
         with tempfile.TemporaryDirectory() as folder:
             case = Path(folder)
@@ -51,11 +57,13 @@ def main() -> int:
                 words = ["run", case / "model.pb", "--input", f"input={case / 'in0.npy'}"]
                 row["first_answer_s"] = call(args.tenon, *words)[1]
             row |= measure(args.tenon, case / "model.pb", args.precision, args.tune)
-        if model in twin_us:
+        if not row["error"] <= allowed:
+            wrong.append(model)
+        elif model in twin_us:
             row["over_twin"] = round(row["us"] / twin_us[model], 3)
         print(json.dumps(row), flush=True)
-    print(json.dumps({"cuda_start_s": cuda_start_seconds()}))
-    return 0
+    print(json.dumps({"cuda_start_s": cuda_start_seconds(), "wrong": wrong}))
+    return 1 if wrong else 0
 
 
 if __name__ == "__main__":

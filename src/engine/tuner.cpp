@@ -73,8 +73,8 @@ class Tuner {
     // The check compiles a kernel for each choice, as that first run did.
     check_seconds_ = stopwatch_.seconds();
     for (const Contest& contest : contests_) {
-      general_seconds_ +=
-          has_time_for_general(*contest.choice) ? general_seconds(*contest.choice) : 0;
+      const double estimate = general_estimate(*contest.choice);
+      general_seconds_ += estimate <= general_allowance() ? estimate : 0;
     }
     time_alone();
     // The round in the whole graph starts by timing it a few times.
@@ -84,8 +84,9 @@ class Tuner {
       log_total("tactics timed in the whole graph");
     }
     check_winners();
+    // Also those that time did not reach, or the same command would give another engine next time.
     for (const Contest& contest : contests_) {
-      contest.choice->tuned_seconds = contest.microseconds.empty() ? 0 : seconds_;
+      contest.choice->tuned_seconds = seconds_;
     }
   }
 
@@ -106,19 +107,23 @@ class Tuner {
         stopwatch_.seconds());
   }
 
-  static double general_seconds(const Choice& choice) {
-    return std::ranges::find(choice.tactics, general_tactic, &Tactic::name)->microseconds / 1e6;
+  /// In seconds, and with room for the cost model's error.
+  static double general_estimate(const Choice& choice) {
+    constexpr double margin = 3;
+    return margin * std::ranges::find(choice.tactics, general_tactic, &Tactic::name)->microseconds /
+           1e6;
   }
 
-  bool has_time_for_general(const Choice& choice) const {
-    return general_seconds(choice) <= check_share * seconds_ / count_of(contests_);
-  }
+  double general_allowance() const { return check_share * seconds_ / count_of(contests_); }
 
   /// What to check a tactic against: the general one or, if that would take too long, the cost
   /// model's favourite among the others.
   std::string yardstick(const Choice& choice, int tactic) const {
-    return has_time_for_general(choice) ? std::string(general_tactic)
-                                        : choice.tactics[tactic == 0 ? 1 : 0].name;
+    // A general kernel that takes next to no time costs no more than another would.
+    const double left = std::max(seconds_ - stopwatch_.seconds(), general_allowance() / 10);
+    return general_estimate(choice) <= std::min(general_allowance(), left)
+               ? std::string(general_tactic)
+               : choice.tactics[tactic == 0 ? 1 : 0].name;
   }
 
   void release_losers() { workbench_.keep_only(candidates_of(selection_of(choices_))); }
@@ -260,14 +265,14 @@ class Tuner {
     std::erase_if(order, [&](int tactic) { return !choice.tactics[tactic].can_run(); });
     for (const int tactic : order) {
       const Candidate candidate = choice.candidate(tactic);
+      const std::string other = yardstick(choice, tactic);
       if (candidate.tactic == general_tactic ||
-          agrees_with(workbench_, schedule_, candidate, yardstick(choice, tactic))) {
+          agrees_with(workbench_, schedule_, candidate, other)) {
         choice.chosen = tactic;
         return tactic == winner;
       }
       log(logger_, Severity::warning, "{}: the tactic '{}' disagrees with '{}' and is not used",
-          describe(schedule_.kernels[candidate.kernel].sources), candidate.tactic,
-          yardstick(choice, tactic));
+          describe(schedule_.kernels[candidate.kernel].sources), candidate.tactic, other);
     }
     choice.choose(std::string(general_tactic));
     return false;

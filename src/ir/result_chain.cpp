@@ -1,6 +1,7 @@
 #include "ir/result_chain.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tenon {
 
@@ -35,10 +36,17 @@ const Instruction* ResultChain::take(ScalarFunction function, const Test& test) 
   return &other;
 }
 
-std::optional<double> ResultChain::take_number(ScalarFunction function) {
-  const Instruction* const number =
-      take(function, [](const Instruction& step) { return step.kind == Kind::constant; });
-  return number == nullptr ? std::nullopt : std::optional(number->value);
+double ResultChain::take_factor() {
+  const auto take_number = [&](ScalarFunction function) {
+    const Instruction* const number = take(function, [](const Instruction& step) {
+      // Within these bounds, the factor of two such numbers is an ordinary float too.
+      return step.kind == Kind::constant && std::abs(step.value) > 1e-18 &&
+             std::abs(step.value) < 1e18;
+    });
+    return number == nullptr ? 1 : number->value;
+  };
+  const double divisor = take_number(ScalarFunction::div);
+  return take_number(ScalarFunction::mul) / divisor;
 }
 
 std::optional<Program> ResultChain::take_per_column(ScalarFunction function) {

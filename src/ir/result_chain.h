@@ -18,9 +18,9 @@ class ResultChain {
   /// Moves on if the value goes only into `function`, with a second operand that passes `test`.
   /// Returns that operand.
   const Instruction* take(ScalarFunction function, const Test& test);
-  /// The same for an operand that is one number.
-  std::optional<double> take_number(ScalarFunction function);
-  /// The same for weights that vary with the column alone. Returns their load, over the columns.
+  /// Moves past a division and then a multiplication by ordinary numbers. Returns their factor.
+  double take_factor();
+  /// As `take`, for weights that vary with the column alone. Returns their load, over the columns.
   std::optional<Program> take_per_column(ScalarFunction function);
 
   /// The instruction that has been reached, or -1 if the program has no single accumulator.

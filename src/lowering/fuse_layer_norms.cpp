@@ -15,6 +15,8 @@ using Kind = Instruction::Kind;
 // Every tile of columns measures its rows anew. Beyond these, that costs as much as a kernel does.
 constexpr int64_t max_row_length = 512;
 constexpr double max_operations = 2.5e9;
+/// Kernels pad other rows with zeros, which would be measured too.
+constexpr int64_t row_step = 16;
 /// Folded weights must stay well inside the range of halves.
 constexpr float max_weight = 1e4F;
 
@@ -74,6 +76,29 @@ DenseLayer fold(const Tensor& original, const Affine& affine) {
   return {folded, Tensor::from({columns}, bias).cast(DataType::f32)};
 }
 
+/// Rounds to halves whose columns still sum to zero, or a row's mean would leak into its results.
+/// The smallest weight of each column, whose last digit is the finest, takes up the difference.
+Tensor rounded_to_zero_sums(const Tensor& weights) {
+  Tensor rounded = weights.cast(DataType::f16).cast(DataType::f32);
+  const std::span<float> values = rounded.values<float>();
+  const auto columns = static_cast<std::size_t>(weights.shape().back());
+  std::vector<double> sums(columns);
+  std::vector<float*> smallest(columns, nullptr);
+  for (std::size_t row = 0; row < values.size(); row += columns) {
+    for (std::size_t column = 0; column < columns; ++column) {
+      float& weight = values[row + column];
+      sums[column] += weight;
+      if (smallest[column] == nullptr || std::abs(weight) < std::abs(*smallest[column])) {
+        smallest[column] = &weight;
+      }
+    }
+  }
+  for (std::size_t column = 0; column < columns; ++column) {
+    *smallest[column] -= static_cast<float>(sums[column]);
+  }
+  return rounded.cast(DataType::f16);
+}
+
 Instruction load_new_constant(Schedule& schedule, const Tensor& value, const Expr& offset) {
   schedule.buffers.push_back({Buffer::Role::constant, value.type(), value.size(), value});
   return {.kind = Kind::load,
@@ -103,7 +128,8 @@ void try_ending_at(Kernel& last, Schedule& schedule, const Handovers& handovers)
   const Kernel* const norm = product != nullptr ? handovers.feeder(last.operands[0]) : nullptr;
   const auto* const kind = norm != nullptr ? std::get_if<Normalization>(&norm->problem) : nullptr;
   if (kind == nullptr || kind->kind != NormalizeKind::standardize ||
-      product->channels > max_row_length || operations_of(last) > max_operations) {
+      product->channels > max_row_length || product->channels % row_step != 0 ||
+      operations_of(last) > max_operations) {
     return;
   }
   const Program& rows = norm->operands[0];
@@ -118,7 +144,7 @@ void try_ending_at(Kernel& last, Schedule& schedule, const Handovers& handovers)
                            [](float weight) { return std::abs(weight) < max_weight; })) {
     return;
   }
-  filter.instructions = {load_new_constant(schedule, weights.cast(DataType::f16),
+  filter.instructions = {load_new_constant(schedule, rounded_to_zero_sums(weights),
                                            row_major_offset(to_shape(filter.shape)))};
   last.operands[0] = rows.reshaped(last.operands[0].shape);
   last.result =

@@ -13,9 +13,8 @@ constexpr int64_t max_layer_width = 4096;
 /// What a sum is multiplied by before it is stored, if that is all that happens to it.
 std::optional<double> factor_of(const Schedule& schedule, const Program& result) {
   ResultChain chain(schedule, result);
-  const double divisor = chain.take_number(ScalarFunction::div).value_or(1);
-  const double factor = chain.take_number(ScalarFunction::mul).value_or(1) / divisor;
-  return chain.is_at_end() && std::isfinite(factor) ? std::optional(factor) : std::nullopt;
+  const double factor = chain.take_factor();
+  return chain.is_at_end() ? std::optional(factor) : std::nullopt;
 }
 
 const Contraction* as_small_layer(const Schedule& schedule, const Kernel* kernel) {

@@ -1,6 +1,7 @@
 #include "lowering/statistics.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tenon {
 namespace {
@@ -9,9 +10,23 @@ using Kind = Instruction::Kind;
 
 struct Uses {
   bool summed = false;
+  bool in_softmax = false;
   /// By anything but tensor cores, which round their operands to halves anyway.
   bool in_full = false;
 };
+
+bool sums_plainly(const Kernel& kernel) {
+  const auto* const pool = std::get_if<Stencil>(&kernel.problem);
+  return std::holds_alternative<Reduction>(kernel.problem) ||
+         (pool != nullptr && pool->combine == ScalarFunction::add && kernel.operands.size() == 1);
+}
+
+const Program* softmax_operand(const Kernel& kernel) {
+  if (const auto* const norm = std::get_if<Normalization>(&kernel.problem)) {
+    return norm->kind != NormalizeKind::standardize ? kernel.operands.data() : nullptr;
+  }
+  return std::holds_alternative<Attention>(kernel.problem) ? &kernel.operands[3] : nullptr;
+}
 
 std::vector<Uses> find_uses(const Schedule& schedule) {
   std::vector<Uses> uses(schedule.buffers.size());
@@ -19,16 +34,41 @@ std::vector<Uses> find_uses(const Schedule& schedule) {
     const bool multiplies = std::holds_alternative<Contraction>(kernel.problem);
     const Instruction* const rounded = multiplies ? kernel.operands[0].as_load() : nullptr;
     for (const int buffer : kernel.reads()) {
-      uses[buffer].summed |= std::holds_alternative<Reduction>(kernel.problem);
+      uses[buffer].summed |= sums_plainly(kernel);
       uses[buffer].in_full |= rounded == nullptr || rounded->buffer != buffer;
+    }
+    if (const Program* const scores = softmax_operand(kernel)) {
+      for (const Instruction& step : scores->instructions) {
+        if (step.reads_memory()) {
+          uses[step.buffer].in_softmax = true;
+        }
+      }
     }
   }
   return uses;
 }
 
-bool is_square(const Instruction& step) {
-  return step.kind == Kind::apply && step.function == ScalarFunction::mul &&
-         step.operands[0] == step.operands[1];
+bool grows_quickly(const Instruction& step) {
+  return step.kind == Kind::apply &&
+         (step.function == ScalarFunction::exp ||
+          (step.function == ScalarFunction::mul && step.operands[0] == step.operands[1]));
+}
+
+/// Whether a program adds, multiplies by or selects a number that no half holds. Exporters also
+/// give such numbers as the bounds of a clamp, which is harmless.
+bool uses_huge_number(const Program& program) {
+  constexpr double largest_half = 65504;
+  const auto is_huge = [&](int operand) {
+    const Instruction& step = program.instructions[operand];
+    return step.kind == Kind::constant && step.type == DataType::f32 && std::isfinite(step.value) &&
+           std::abs(step.value) > largest_half;
+  };
+  using F = ScalarFunction;
+  constexpr std::array passes_on{F::add, F::sub, F::mul, F::select};
+  return std::ranges::any_of(program.instructions, [&](const Instruction& step) {
+    return step.kind == Kind::apply && std::ranges::count(passes_on, step.function) != 0 &&
+           std::ranges::any_of(step.operands, is_huge);
+  });
 }
 
 }  // namespace
@@ -50,9 +90,10 @@ void keep_statistics_wide(Schedule& schedule) {
         continue;
       }
       const Uses& use = uses[step.buffer];
-      const bool is_summed_square =
-          use.summed && is_square(kernel.result.instructions[step.operands[0]]);
-      if ((makes_statistics && use.in_full) || is_summed_square) {
+      const bool is_large_term =
+          use.summed && grows_quickly(kernel.result.instructions[step.operands[0]]);
+      if ((use.in_full && (makes_statistics || uses_huge_number(kernel.result))) || is_large_term ||
+          use.in_softmax) {
         is_statistic[step.buffer] = makes_statistics;
         schedule.buffers[step.buffer].type = DataType::f32;
       }

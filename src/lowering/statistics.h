@@ -4,9 +4,12 @@
 
 namespace tenon {
 
-/// Keeps statistics in FP32 where other activations are halves: the results of reductions, what is
-/// computed from those alone, and squares that are summed. A sum of squares soon passes the largest
-/// half, and the epsilon that guards a division by it is often below the smallest.
+/// Keeps in FP32, where other activations are halves, the values that often leave their range:
+/// - the results of reductions, and what is computed from those alone, since the epsilon that
+/// guards
+///   a division by one is often below the smallest half;
+/// - squares and exponentials that are summed;
+/// - scores and masks on their way into a softmax, and whatever is made with a huge constant.
 void keep_statistics_wide(Schedule& schedule);
 
 }  // namespace tenon

@@ -122,6 +122,20 @@ std::optional<Value> find_quotient(Builder& builder, const Node& node) {
   return std::nullopt;
 }
 
+/// Keras's (x - mean) * (rsqrt(variance + epsilon) * scale).
+std::optional<Value> find_scaled_quotient(Builder& builder, const Node& node) {
+  for (const auto& [centred, factor] : operands_of(node, F::mul)) {
+    for (const auto& [inverse, scale] : operands_of(*factor.node, F::mul)) {
+      const std::optional<Deviation> deviation = as_deviation(inverse, F::rsqrt);
+      if (deviation && as_centred(centred) == deviation->lines) {
+        inherit_sources(builder, centred);
+        return deviation->standardize(builder) * scale;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 /// The shift in `shift - mean * factor`, or in `-mean * factor + shift`.
 std::optional<Value> shift_in(Value offset, Value factor, const Lines& lines) {
   const auto is_multiple = [&](Value value, const auto& is_other) {
@@ -145,7 +159,7 @@ std::optional<Value> shift_in(Value offset, Value factor, const Lines& lines) {
   return std::nullopt;
 }
 
-/// TensorFlow's and Keras's x * factor + offset, with factor = rsqrt(variance + epsilon) * scale.
+/// TensorFlow's x * factor + offset, with factor = rsqrt(variance + epsilon) * scale.
 std::optional<Value> find_factor_and_offset(Builder& builder, const Node& node) {
   for (const auto& [scaled, offset] : operands_of(node, F::add)) {
     for (const auto& [input, factor] : operands_of(*scaled.node, F::mul)) {
@@ -166,6 +180,8 @@ std::optional<Value> find_factor_and_offset(Builder& builder, const Node& node) 
 
 }  // namespace
 
-void find_layer_norms(Graph& graph) { rewrite(graph, {find_quotient, find_factor_and_offset}); }
+void find_layer_norms(Graph& graph) {
+  rewrite(graph, {find_quotient, find_scaled_quotient, find_factor_and_offset});
+}
 
 }  // namespace tenon

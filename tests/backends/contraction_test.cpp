@@ -102,8 +102,8 @@ TEST_F(Contractions, EmptyDepthGivesZeros) {
 // Plain TF32 would be off by 3e-4, and sums left to the tensor cores by 2e-5.
 TEST_F(Contractions, LongPositiveSumsKeepFp32Accuracy) {
   const Formula left = input({16, 2048}).call(ScalarFunction::abs);
-  expect_right_in_fp32({matmul(builder(), left, weights({2048, 16}).call(ScalarFunction::abs))},
-                       3e-6);
+  expect_right_in(Precision::fp32,
+                  {matmul(builder(), left, weights({2048, 16}).call(ScalarFunction::abs))}, 3e-6);
 }
 
 TEST_F(Contractions, ExtremeValuesSurvive) {
@@ -115,7 +115,7 @@ TEST_F(Contractions, ExtremeValuesSurvive) {
     rows.values<float>()[37] = extreme;
     outputs.push_back(matmul(builder(), input(rows), weights({32, 16})));
   }
-  expect_right_in_fp32(outputs, 5e-7);
+  expect_right_in(Precision::fp32, outputs, 5e-7);
 }
 
 }  // namespace

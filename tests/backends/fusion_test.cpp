@@ -35,7 +35,7 @@ class Fusions : public DeviceTest {
 };
 
 TEST_F(Fusions, LayerNormBeforeADenseLayer) {
-  const Formula x = dense(input({2, 37, 16}), 200) + 3;
+  const Formula x = dense(input({2, 37, 16}), 208) + 3;
   expect_right({gelu(dense(layer_norm(x), 96))});
   EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
 }
@@ -51,6 +51,27 @@ TEST_F(Fusions, LayerNormOfConstantRowsGivesItsShift) {
   const Value levels = input(Tensor::from<float>({4, 1}, {0, 1, -3.25F, 1000}));
   expect_right({dense(layer_norm(matmul(builder(), levels, ones), 1e-12), 32)});
   EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+}
+
+TEST_F(Fusions, LayerNormOfRowsFarFromZero) {
+  // Whole numbers, which halves hold exactly.
+  const Value levels = input(Tensor::from<float>({3, 2}, {100, 1, -400, 1, 1000, 2}));
+  std::vector<float> pattern(2 * 96, 1);
+  for (int column = 0; column < 96; ++column) {
+    pattern[96 + column] = static_cast<float>(column * column % 3 - column % 2);
+  }
+  const Value rows = matmul(builder(), levels, builder().constant(Tensor::from({2, 96}, pattern)));
+  expect_right_in(Precision::fp16, {dense(layer_norm(rows), 32)}, 3e-3);
+  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+}
+
+TEST_F(Fusions, StoredMasksAndScoresKeepTheirRange) {
+  const Value kept = input(Tensor::from<float>({3, 1}, {1, 1, 0}));
+  const Formula pairs = formula(matmul(builder(), kept, swap_last_axes(builder(), kept)));
+  const Formula x = dense(input({3, 8}), 8);
+  const Formula scores = formula(matmul(builder(), x, swap_last_axes(builder(), x)));
+  const Formula masked = scores + (pairs - 1) * 1e9;
+  expect_right({builder().add(Normalize{NormalizeKind::softmax, 1}, {masked})});
 }
 
 TEST_F(Fusions, SqueezeExciteOnManyPixels) {

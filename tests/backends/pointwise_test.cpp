@@ -19,7 +19,7 @@ TEST_F(Pointwise, EveryFunctionOfReals) {
     const auto function = static_cast<F>(number);
     results.push_back(signature_of(function).arity == 1 ? x.call(function) : x.call(function, y));
   }
-  expect_right_in_fp32(results, 5e-7);
+  expect_right_in(Precision::fp32, results, 5e-7);
 }
 
 TEST_F(Pointwise, IntegerArithmetic) {
@@ -34,18 +34,20 @@ TEST_F(Pointwise, CastsRoundThroughNarrowTypes) {
   const auto through = [&](DataType type) {
     return cast(builder(), cast(builder(), x, type), DataType::f32);
   };
-  expect_right_in_fp32({through(DataType::f16), through(DataType::bf16), through(DataType::i32),
-                        cast(builder(), x, DataType::f16), cast(builder(), x, DataType::boolean)},
-                       0);
+  expect_right_in(Precision::fp32,
+                  {through(DataType::f16), through(DataType::bf16), through(DataType::i32),
+                   cast(builder(), x, DataType::f16), cast(builder(), x, DataType::boolean)},
+                  0);
 }
 
 TEST_F(Pointwise, Views) {
   const Formula x = input({3, 5, 8});
   const Value flipped = slice(builder(), x, 2, python_range(8, {}, {}, -3));
-  expect_right_in_fp32({transpose(builder(), x, {2, 0, 1}), flipped, tile(builder(), x, {1, 2, 2}),
-                        pad(builder(), relu(x) + 1.0, {0, 1, 2}, {1, 0, 3}, PadMode::constant, -7),
-                        pad(builder(), x, {0, 2, 3}, {0, 2, 1}, PadMode::reflect), x},
-                       0);
+  expect_right_in(Precision::fp32,
+                  {transpose(builder(), x, {2, 0, 1}), flipped, tile(builder(), x, {1, 2, 2}),
+                   pad(builder(), relu(x) + 1.0, {0, 1, 2}, {1, 0, 3}, PadMode::constant, -7),
+                   pad(builder(), x, {0, 2, 3}, {0, 2, 1}, PadMode::reflect), x},
+                  0);
 }
 
 TEST_F(Pointwise, GatherNeverLeavesItsSource) {

@@ -13,7 +13,9 @@ using F = ScalarFunction;
 class Selections : public DeviceTest {
  protected:
   /// FP16 would round keys and boxes, and so change ranks.
-  void expect_exact(const std::vector<Value>& outputs) { expect_right_in_fp32(outputs, 0); }
+  void expect_exact(const std::vector<Value>& outputs) {
+    expect_right_in(Precision::fp32, outputs, 0);
+  }
 
   Survivors suppressed(int64_t problems, int64_t count, int64_t most, double min_score,
                        double sigma) {
@@ -77,7 +79,8 @@ TEST_F(Selections, SuppressesOverlappingBoxes) {
 TEST_F(Selections, SuppressesSoftly) {
   const Survivors positive = suppressed(2, 60, 30, 8, 0.5);
   const Survivors any = suppressed(1, 24, 24, -HUGE_VAL, 0.25);
-  expect_right_in_fp32({positive.positions, positive.scores, any.positions, any.scores}, 3e-6);
+  expect_right_in(Precision::fp32, {positive.positions, positive.scores, any.positions, any.scores},
+                  3e-6);
 }
 
 }  // namespace

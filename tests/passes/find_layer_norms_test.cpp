@@ -55,7 +55,12 @@ TEST_F(FindLayerNorms, AsTensorFlowSpellsThem) {
   EXPECT_EQ(reductions_left_in(x() * factor + (per_channel(3) - mean_of(x()) * factor)), 0);
 }
 
-TEST_F(FindLayerNorms, AsKerasSpellsThem) {
+TEST_F(FindLayerNorms, WithTheScaleInTheFactor) {
+  const Formula factor = variance().call(F::rsqrt) * per_channel(2);
+  EXPECT_EQ(reductions_left_in((x() - mean_of(x())) * factor + per_channel(3)), 0);
+}
+
+TEST_F(FindLayerNorms, WithANegatedMean) {
   const Formula factor = variance().call(F::rsqrt) * per_channel(2);
   const Formula offset = mean_of(x()).call(F::neg) * factor + per_channel(3);
   EXPECT_EQ(reductions_left_in(x() * factor + offset), 0);

@@ -1,7 +1,12 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
+#include "ir/text.h"
 #include "passes/passes.h"
+#include "reference/evaluate.h"
 #include "support/rewrites.h"
+#include "support/tensors.h"
 
 namespace tenon::testing {
 namespace {
@@ -29,6 +34,45 @@ TEST(MergeProjections, SlicesOneWideLayer) {
     %q = view %both {map=(row < 2, column < 8) -> (row, column)}
     %k = view %both {map=(row < 2, column < 8) -> (row, column + 8)}
     return %q, %k)");
+}
+
+int64_t products_after_merging(const std::string& text) {
+  Graph graph = parse_graph(text);
+  const std::vector<Tensor> inputs{Tensor::from<float>({2, 1}, {2, -3})};
+  const std::vector<Tensor> expected = evaluate(graph, inputs);
+  merge_projections(graph);
+  EXPECT_EQ(evaluate(graph, inputs), expected);
+  return std::ranges::count_if(graph.nodes(), [](const std::unique_ptr<Node>& node) {
+    return node->as<MatMul>() != nullptr;
+  });
+}
+
+TEST(MergeProjections, JoinsThreeLayersWithoutBiasesButNotTwo) {
+  const std::string layers = input + dense("q", "x", 8, rising) + dense("k", "x", 8, falling);
+  const auto bare = [](std::string_view name) {
+    return fmt::format("%{0} = matmul %x, %q_weights {{}}", name);
+  };
+  const std::string weights = input + "%q_weights = constant {value=f32[1, 8] [" + rising + "]}";
+  EXPECT_EQ(
+      products_after_merging(weights + bare("a") + bare("b") + bare("c") + "return %a, %b, %c"), 1);
+  EXPECT_EQ(products_after_merging(weights + bare("a") + bare("b") + "return %a, %b"), 2);
+  EXPECT_EQ(products_after_merging(layers + bare("v") + "return %q, %k, %v"), 1);
+}
+
+TEST(MergeProjections, JoinsLayersThatSplitIntoHeadsBeforeTheirBiases) {
+  const auto in_heads = [](std::string_view name, std::string_view values) {
+    return fmt::format(R"(
+      %{0}_weights = constant {{value=f32[1, 8] [{1}]}}
+      %{0}_product = matmul %x, %{0}_weights {{}}
+      %{0}_heads = view %{0}_product {{map=(row < 2, head < 2, part < 4) -> (row, 4 * head + part)}}
+      %{0}_bias = constant {{value=f32[2, 4] [{1}]}}
+      %{0}_wide = view %{0}_bias {{map=(row < 2, head < 2, part < 4) -> (head, part)}}
+      %{0} = elementwise %{0}_heads, %{0}_wide {{function=add}})",
+                       name, values);
+  };
+  EXPECT_EQ(products_after_merging(input + in_heads("q", rising) + in_heads("k", falling) +
+                                   "return %q, %k"),
+            1);
 }
 
 TEST(MergeProjections, LeavesLayersOnDifferentInputs) {

@@ -90,17 +90,18 @@ Formula DeviceTest::biased(Formula value) {
 }
 
 void DeviceTest::expect_right(const std::vector<Value>& outputs) {
-  expect_right_in_fp32(outputs, 3e-6);
+  expect_right_in(Precision::fp32, outputs, 3e-6);
   if (test_device().kind == Device::Kind::cuda) {
     check(Precision::fp16, 3e-3);
   }
 }
 
-void DeviceTest::expect_right_in_fp32(const std::vector<Value>& outputs, double tolerance) {
+void DeviceTest::expect_right_in(Precision precision, const std::vector<Value>& outputs,
+                                 double tolerance) {
   for (const Value output : outputs) {
     graph_.add_output("", output);
   }
-  check(Precision::fp32, tolerance);
+  check(precision, tolerance);
 }
 
 bool DeviceTest::has_kernel(std::string_view words) const {

@@ -33,8 +33,8 @@ class DeviceTest : public ::testing::Test {
 
   /// Expects every tactic to give the reference evaluator's outputs, in each precision.
   void expect_right(const std::vector<Value>& outputs);
-  /// The same in FP32 alone, with no element further off than `tolerance` times the largest.
-  void expect_right_in_fp32(const std::vector<Value>& outputs, double tolerance);
+  /// The same in one precision, with no element further off than `tolerance` times the largest.
+  void expect_right_in(Precision precision, const std::vector<Value>& outputs, double tolerance);
 
   /// What the last check was lowered for, and whether it had a kernel with this in its description.
   const LoweringTarget& target() const { return target_; }

@@ -70,7 +70,7 @@ class SplitResult {
       return;
     }
     ResultChain chain(job.schedule, result);
-    epilogue_.scale = static_cast<float>(chain.take_number(ScalarFunction::mul).value_or(1));
+    epilogue_.scale = static_cast<float>(chain.take_factor());
     bias_ = chain.take_per_column(ScalarFunction::add);
     const Instruction* const residual =
         chain.take(ScalarFunction::add, [&](const Instruction& step) {
@@ -212,8 +212,11 @@ std::vector<CudaTactic> library_tactics(const Job& job, const Contraction& probl
                                                     : float_operations_per_cycle;
   const double multiplying = operations / (0.8 * per_cycle * job.target.multiprocessors);
   const double moving = memory_cycles(job);
-  const double cycles =
-      soft_maximum({multiplying, moving}) + (result.is_whole() ? 4000 : 6000 + moving);
+  // Nothing overlaps with a library's kernel, and the rest of the program is one more pass.
+  constexpr double starting = 4000;
+  constexpr double starting_rest = 2000;
+  const double cycles = soft_maximum({multiplying, moving}) + starting +
+                        (result.is_whole() ? 0 : starting_rest + moving);
   const auto tactics = problem.sweep.taps() == 1 ? cublas_tactics : cudnn_tactics;
   return tactics(job, problem, element, result, cycles_to_microseconds(cycles));
 }

@@ -35,14 +35,21 @@ class SqueezeExcitePlanner {
     // Memory is read in sectors of 32 bytes, however few of them are wanted.
     const double pixel_bytes =
         std::max(static_cast<double>(own_channels(sharing)) * element_bytes, 32.0);
-    const double loading = static_cast<double>(own_pixels(sharing)) * pixel_bytes / 50;
+    constexpr double bytes_per_cycle = 50;
+    constexpr double trip_cycles = 500;
+    constexpr double exchange_cycles = 450;
+    const double loading = static_cast<double>(own_pixels(sharing)) * pixel_bytes / bytes_per_cycle;
     const auto trips = static_cast<double>(ceil_div(thread_pixels(sharing), batch(sharing)));
     const auto adding = static_cast<double>(thread_pixels(sharing) * (2 * sharing.width + 6));
     const auto weights =
         static_cast<double>(hidden_ * (own_channels(sharing) + columns_ / sharing.cluster()));
-    const double waiting = weights / sharing.threads * (weights > 32768 ? 60 : 6);
-    return 500 * trips + loading + adding * sharing.threads / 128 + weights / 32 + waiting +
-           (sharing.cluster() > 1 ? 450 : 0) + sharing.threads / 2.0;
+    // Weights that do not fit in registers are loaded while the block waits for them.
+    const double multiplying =
+        weights / 32 + weights / sharing.threads * (weights > 32768 ? 60 : 6);
+    const double synchronizing =
+        (sharing.cluster() > 1 ? exchange_cycles : 0) + sharing.threads / 2.0;
+    return trip_cycles * trips + loading + adding * sharing.threads / 128 + multiplying +
+           synchronizing;
   }
 
   Launch launch(const Sharing& sharing) const {

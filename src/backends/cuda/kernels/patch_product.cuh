@@ -189,6 +189,10 @@ class PatchProduct {
       rows[row] = ptx::shared_memory() + corner * pitch + lane() / 16 * chunk_bytes;
     }
     RowMeter meters[row_tiles];
+#pragma unroll
+    for (int row = 0; measures_rows && row < row_tiles; ++row) {
+      meters[row].start(rows[row]);
+    }
     const int meter_warp = static_cast<int>(threadIdx.x / warp_size % meter_warps);
 #pragma unroll
     for (int number = 0; number < warp_steps; ++number) {

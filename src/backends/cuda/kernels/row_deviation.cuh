@@ -6,22 +6,21 @@
 
 namespace tenon {
 
-/// The sum of a row, and the sum of its squares.
+/// The sum of a row's distances from its first element, and the sum of their squares. Distances
+/// from zero would lose a small variance beside a large mean.
 using Moments = Pack<float, 2>;
 
 template <RowNorm norm>
-float inverse_deviation(float mean, float variance) {
-  // A row that is constant to the last digits of its halves must give zeros, not amplified
-  // rounding.
-  const bool is_constant = variance <= mean * mean * 0x1p-17F;
-  return is_constant ? 0 : ptx::approximate_rsqrt(variance + __uint_as_float(norm.epsilon_bits));
+float inverse_deviation(float variance) {
+  // A constant row must give zeros, not the product's rounding over the root of epsilon.
+  return variance <= 0 ? 0 : ptx::approximate_rsqrt(variance + __uint_as_float(norm.epsilon_bits));
 }
 
 template <RowNorm norm>
 float inverse_deviation(const Moments& moments) {
   constexpr float share = 1.0F / norm.length;
   const float mean = moments.lane[0] * share;
-  return inverse_deviation<norm>(mean, moments.lane[1] * share - mean * mean);
+  return inverse_deviation<norm>(moments.lane[1] * share - mean * mean);
 }
 
 template <int width>
@@ -36,24 +35,39 @@ void scale_pack(Pack<float, width>& pack, float factor) {
 /// products.
 class RowMeter {
  public:
+  /// `row` is where this lane's row of the first step starts, as for a matrix load.
+  void start(const char* row) {
+    unsigned bits[4];
+    ptx::load_matrices(bits, row);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      // The first of each four lanes has the row's first element.
+      float first = threadIdx.x % 4 == 0 ? Stored<Half, 2>{{bits[half]}}.get(0) : 0;
+      first += ptx::from_lane(first, 1);
+      firsts_[half] = first + ptx::from_lane(first, 2);
+    }
+  }
+
   void add(const unsigned (&rows)[4]) {
 #pragma unroll
-    for (int word = 0; word < 4; ++word) {
-      const Stored<Half, 2> pair{{rows[word]}};
-      Moments& moments = parts_[word];
-      moments.lane[0] += pair.get(0) + pair.get(1);
-      moments.lane[1] += pair.get(0) * pair.get(0);
-      moments.lane[1] += pair.get(1) * pair.get(1);
+    for (int item = 0; item < 8; ++item) {
+      const int word = item / 2;
+      const float distance = Stored<Half, 2>{{rows[word]}}.get(item % 2) - firsts_[word % 2];
+      parts_[word].lane[0] += distance;
+      parts_[word].lane[1] += distance * distance;
     }
   }
 
   /// Adds the first `bytes` of this warp's rows in a warpgroup's swizzled slab.
   template <int bytes>
-  void add_slab(const char* slab) {
+  void add_slab(const char* slab, bool is_first) {
+    if (is_first) {
+      start(warp_row_in(slab, 0));
+    }
 #pragma unroll
     for (int step = 0; step < bytes / step_bytes; ++step) {
       unsigned rows[4];
-      load_warp_rows(rows, slab, step);
+      ptx::load_matrices(rows, warp_row_in(slab, step));
       add(rows);
     }
   }
@@ -71,6 +85,7 @@ class RowMeter {
   }
 
  private:
+  float firsts_[2] = {};
   Moments parts_[4] = {};
 };
 
@@ -83,16 +98,16 @@ struct DividedByDeviation : Result {
     const auto element = [&](int number) {
       return evaluate<Rows>(parameters, Point<3>{{0, at.axis[1], number}}).lane[0];
     };
-    float mean = 0;
+    float distances = 0;
     for (int number = 0; number < norm.length; ++number) {
-      mean += element(number);
+      distances += element(number) - element(0);
     }
-    mean /= norm.length;
+    const float mean = element(0) + distances / norm.length;
     float squares = 0;
     for (int number = 0; number < norm.length; ++number) {
       squares += (element(number) - mean) * (element(number) - mean);
     }
-    scale_pack(sums, inverse_deviation<norm>(mean, squares / norm.length));
+    scale_pack(sums, inverse_deviation<norm>(squares / norm.length));
     Result::finish(parameters, constants, fetched, at, sums);
   }
 };

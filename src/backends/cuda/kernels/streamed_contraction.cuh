@@ -280,7 +280,7 @@ class StreamedContraction {
         start_warpgroup_products<Instruction, bytes>(sums, left, right);
 #pragma unroll
         for (int tile = 0; measures_rows && tile < row_tiles; ++tile) {
-          meters[tile].template add_slab<bytes>(left + tile * 64 * slab_bytes);
+          meters[tile].template add_slab<bytes>(left + tile * 64 * slab_bytes, in_use < 0);
         }
         ptx::wait_for_warpgroup_products<1>();
         if (in_use >= 0) {

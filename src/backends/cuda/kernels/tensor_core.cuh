@@ -172,10 +172,10 @@ inline int swizzled(int row, int chunk) {
   return row * slab_bytes + (chunk ^ (row & 7)) * chunk_bytes;
 }
 
-/// One step of this warp's 16 rows, in a warpgroup's swizzled slab.
-inline void load_warp_rows(unsigned (&bits)[4], const char* slab, int step) {
-  ptx::load_matrices(bits, slab + swizzled(threadIdx.x / warp_size % 4 * 16 + threadIdx.x % 16,
-                                           2 * step + threadIdx.x / 16 % 2));
+/// What this lane names to load one step of its warp's 16 rows, in a warpgroup's swizzled slab.
+inline const char* warp_row_in(const char* slab, int step) {
+  return slab + swizzled(threadIdx.x / warp_size % 4 * 16 + threadIdx.x % 16,
+                         2 * step + threadIdx.x / 16 % 2);
 }
 
 template <int row_tiles, int column_tiles>
@@ -203,7 +203,7 @@ void add_split_products(TensorCore<Half>::Sums (&sums)[1][column_tiles], const c
   unsigned low[steps][4];
 #pragma unroll
   for (int step = 0; step < steps; ++step) {
-    load_warp_rows(whole[step], rows, step);
+    ptx::load_matrices(whole[step], warp_row_in(rows, step));
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       // An infinity takes part in the main product alone, since a correction would make it NaN.
