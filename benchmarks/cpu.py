@@ -3,6 +3,9 @@
 
     cpu.py --tenon build/bin/tenon [--models resnet50 unet] [--threads 2] [--json FILE]
 
+A model is one of the benchmark models, or a folder whose `case.json` lists a frozen graph, its
+inputs and its expected outputs.
+
 All contenders are pinned to the same cores, have as many threads, and take turns, so that a slow
 spell of the machine falls on all of them. A round gives the median time of one run. A contender's
 figure is the median of its rounds; a ratio, a peer's time over Tenon's, is the median of the
@@ -26,11 +29,30 @@ from numpy.typing import NDArray
 
 from fill_weights import model_names, write_case
 
+Outputs = list[NDArray[Any]]
+
+
+class Case:
+    """A frozen graph, with the files of its inputs and expected outputs by tensor name."""
+
+    def __init__(self, folder: Path) -> None:
+        listed = json.loads((folder / "case.json").read_text())
+        self.model: Path = folder / listed["model"]
+        self.inputs = {name: folder / file for name, file in listed["inputs"].items()}
+        self.outputs = {name: folder / file for name, file in listed["outputs"].items()}
+        self.tolerances = (listed["rtol"], listed["atol"])
+
+    def accepts(self, outputs: Outputs) -> bool:
+        return all(
+            output.shape == expected.shape and np.allclose(output, expected, *self.tolerances)
+            for output, expected in zip(outputs, map(np.load, self.outputs.values()), strict=True)
+        )
+
 
 class Contender(Protocol):
     """One runtime, ready to run one case."""
 
-    def output(self) -> NDArray[np.float32]: ...
+    def outputs(self) -> Outputs: ...
 
     def median_us(self, seconds: float) -> float: ...
 
@@ -51,20 +73,32 @@ def time_calls(call: Callable[[], object], seconds: float) -> float:
 
 
 class Tenon:
-    def __init__(self, case: Path, args: argparse.Namespace) -> None:
+    def __init__(self, case: Case, args: argparse.Namespace, scratch: Path) -> None:
         self.program = args.tenon
         self.options = ["--device", "cpu", "--threads", str(args.threads)]
-        self.options += ["--input", f"input={case / 'in0.npy'}"]
-        self.engine = case / "model.tenon"
-        self.call("build", case / "model.pb", "-o", self.engine, "--tune", args.tune)
+        self.options += [f"--input={name}={file}" for name, file in case.inputs.items()]
+        self.saved = {name: scratch / f"got{place}.npy" for place, name in enumerate(case.outputs)}
+        self.engine = scratch / "model.tenon"
+        build = [
+            "build",
+            case.model,
+            "-o",
+            self.engine,
+            *(f"--output={name}" for name in self.saved),
+        ]
+        started = time.perf_counter()
+        self.call(*build, "--tune", 0)
+        self.plan_seconds = time.perf_counter() - started
+        self.call(*build, "--tune", args.tune)
 
     def call(self, *words: object) -> str:
         return subprocess.check_output([self.program, *map(str, words), *self.options], text=True)
 
-    def output(self) -> NDArray[np.float32]:
-        saved = self.engine.with_name("got.npy")
-        self.call("run", self.engine, "--output", f"output={saved}")
-        return np.asarray(np.load(saved))
+    def outputs(self) -> Outputs:
+        self.call(
+            "run", self.engine, *(f"--output={name}={file}" for name, file in self.saved.items())
+        )
+        return [np.load(file) for file in self.saved.values()]
 
     def median_us(self, seconds: float) -> float:
         report = json.loads(self.call("bench", self.engine, "--seconds", seconds, "--json"))
@@ -72,9 +106,9 @@ class Tenon:
 
 
 class TensorFlow:
-    """The frozen graph in a tf.function at a fixed shape, with Grappler and oneDNN."""
+    """The frozen graph as a function at a fixed shape, with Grappler and oneDNN."""
 
-    def __init__(self, case: Path, args: argparse.Namespace) -> None:
+    def __init__(self, case: Case, args: argparse.Namespace) -> None:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         import tensorflow as tf
@@ -82,39 +116,43 @@ class TensorFlow:
         tf.config.set_visible_devices([], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(args.threads)
         tf.config.threading.set_inter_op_parallelism_threads(1)
-        graph = tf.compat.v1.GraphDef.FromString((case / "model.pb").read_bytes())
-        self.image = tf.constant(np.load(case / "in0.npy"))
-        self.function = tf.function(
-            lambda image: tf.import_graph_def(graph, {"input:0": image}, ["output:0"])[0],
-            autograph=False,
-        ).get_concrete_function(self.image)
+        graph = tf.compat.v1.GraphDef.FromString(case.model.read_bytes())
+        self.inputs = [tf.constant(np.load(file)) for file in case.inputs.values()]
+        fed = [with_port(name) for name in case.inputs]
+        fetched = [with_port(name) for name in case.outputs]
+        # Unlike tf.function, this adds no control edges, which TensorFlow 1's loops cannot take.
+        self.function = tf.compat.v1.wrap_function(
+            lambda *inputs: tf.import_graph_def(
+                graph, dict(zip(fed, inputs, strict=True)), fetched
+            ),
+            [tf.TensorSpec.from_tensor(tensor) for tensor in self.inputs],
+        )
 
-    def output(self) -> NDArray[np.float32]:
-        return np.asarray(self.function(self.image))
+    def outputs(self) -> Outputs:
+        return [np.asarray(output) for output in self.function(*self.inputs)]
 
     def median_us(self, seconds: float) -> float:
-        return time_calls(lambda: self.function(self.image), seconds)
+        return time_calls(lambda: self.function(*self.inputs), seconds)
 
 
-PEERS: dict[str, Callable[[Path, argparse.Namespace], Contender]] = {"tensorflow": TensorFlow}
+def with_port(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
 
 
-def is_right(output: NDArray[np.float32], case: Path) -> bool:
-    tolerances = json.loads((case / "case.json").read_text())
-    expected = np.load(case / "out0.npy")
-    return output.shape == expected.shape and np.allclose(
-        output, expected, tolerances["rtol"], tolerances["atol"]
-    )
+PEERS: dict[str, Callable[[Case, argparse.Namespace], Contender]] = {"tensorflow": TensorFlow}
 
 
 def measure(model: str, args: argparse.Namespace) -> dict[str, Any]:
-    row = {"model": model, "threads": args.threads}
+    row = {"model": Path(model).name, "threads": args.threads}
     with tempfile.TemporaryDirectory() as folder:
-        case = Path(folder)
-        write_case(model, case)
-        contenders: dict[str, Contender] = {"tenon": Tenon(case, args)}
+        scratch = Path(folder)
+        if model in model_names():
+            write_case(model, scratch)
+        case = Case(scratch if model in model_names() else Path(model))
+        tenon = Tenon(case, args, scratch)
+        contenders: dict[str, Contender] = {"tenon": tenon}
         contenders |= {peer: PEERS[peer](case, args) for peer in args.peers}
-        if wrong := [name for name, one in contenders.items() if not is_right(one.output(), case)]:
+        if wrong := [name for name, one in contenders.items() if not case.accepts(one.outputs())]:
             return row | {"wrong": wrong}
         rounds = [
             {name: one.median_us(args.seconds) for name, one in contenders.items()}
@@ -126,6 +164,7 @@ def measure(model: str, args: argparse.Namespace) -> dict[str, Any]:
             peer: statistics.median(times[peer] / times["tenon"] for times in rounds)
             for peer in args.peers
         },
+        "plan_s": tenon.plan_seconds,
         "rounds": rounds,
     }
 
@@ -136,7 +175,7 @@ def describe(row: dict[str, Any]) -> str:
     cells = [f"{row['model']:16} tenon {row['us']['tenon'] / 1000:8.2f} ms"]
     for peer, ratio in row["ratios"].items():
         cells.append(f"{peer} {row['us'][peer] / 1000:8.2f} ms {ratio:5.2f}x")
-    return "   ".join(cells)
+    return "   ".join([*cells, f"planned in {row['plan_s']:.2f} s"])
 
 
 def main() -> int:
@@ -145,7 +184,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--tenon", required=True)
-    parser.add_argument("--models", nargs="+", default=model_names(), choices=model_names())
+    parser.add_argument("--models", nargs="+", default=model_names())
     parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=PEERS)
     parser.add_argument("--threads", type=int, default=len(cores))
     parser.add_argument("--rounds", type=int, default=9)
