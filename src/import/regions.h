@@ -84,7 +84,9 @@ class Regions {
   References sources_of(TensorReference tensor) const;
   TensorReference origin(TensorReference tensor) const;
   bool is_op(std::optional<TensorReference> tensor, std::string_view op) const;
-  int depth_of(TensorReference tensor) const { return is_given_(tensor) ? 0 : depths_[tensor.node]; }
+  int depth_of(TensorReference tensor) const {
+    return is_given_(tensor) ? 0 : depths_[tensor.node];
+  }
   /// 1 for an Enter, and -1 for an Exit.
   int depth_added(TensorReference tensor) const;
   std::optional<Guard> guard_added(TensorReference tensor) const;

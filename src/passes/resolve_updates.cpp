@@ -11,7 +11,8 @@ namespace tenon {
 namespace {
 
 std::optional<int64_t> known_position(Value position) {
-  const std::optional<Tensor> known = position.rank() == 0 ? constant_value(position) : std::nullopt;
+  const std::optional<Tensor> known =
+      position.rank() == 0 ? constant_value(position) : std::nullopt;
   return known ? std::optional(known->to_vector<int64_t>().front()) : std::nullopt;
 }
 
