@@ -38,6 +38,12 @@ TEST_F(AttentionLayers, SelfAttentionWithAPaddingMask) {
   expect_right({matmul(builder(), reshape(builder(), mixed, {2, 50, 64}), weights({64, 16}))});
 }
 
+// So small that the general tactic is the best guess.
+TEST_F(AttentionLayers, OneQueryAndOneKey) {
+  const Formula shares = softmax(scores(input({2, 1, 3}), input({2, 1, 3})));
+  expect_right({matmul(builder(), shares, input({2, 1, 3}))});
+}
+
 TEST_F(AttentionLayers, OddSizesAndABiasForEachPair) {
   const Formula shares =
       softmax(scores(input({3, 21, 12}), input({3, 147, 12})) + input({21, 147}));

@@ -11,9 +11,13 @@ using Family = std::vector<CudaTactic>;
 
 /// From 0 to 1.
 double resemblance(const CudaTactic& left, const CudaTactic& right) {
+  // A general tactic has no traits, even where its family's others do.
+  if (left.traits.empty() || right.traits.empty()) {
+    return 0.5;
+  }
   const double shared = std::inner_product(left.traits.begin(), left.traits.end(),
                                            right.traits.begin(), 0.0, std::plus{}, std::equal_to{});
-  return left.traits.empty() ? 0.5 : shared / count_of(left.traits);
+  return shared / count_of(left.traits);
 }
 
 /// A cost model errs alike for like tactics. So each pick handicaps those that resemble it, and the
