@@ -122,9 +122,7 @@ class TensorFlow:
         fetched = [with_port(name) for name in case.outputs]
         # Unlike tf.function, this adds no control edges, which TensorFlow 1's loops cannot take.
         self.function = tf.compat.v1.wrap_function(
-            lambda *inputs: tf.import_graph_def(
-                graph, dict(zip(fed, inputs, strict=True)), fetched
-            ),
+            lambda *given: tf.import_graph_def(graph, dict(zip(fed, given, strict=True)), fetched),
             [tf.TensorSpec.from_tensor(tensor) for tensor in self.inputs],
         )
 
