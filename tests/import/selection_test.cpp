@@ -1,5 +1,7 @@
 // TensorFlow's ranks, scatters, filters and box ops, on small examples such as its documentation
 // has.
+#include <cmath>
+
 #include "support/engines.h"
 #include "support/errors.h"
 #include "support/graph_def_text.h"
@@ -61,6 +63,65 @@ TEST(TensorFlowSelection, ReducesSegments) {
                        ids + tf::node("y", "UnsortedSegmentProd", {"x", "loose", "count"}))
                 .front(),
             (Reals{1, 1, -20}));
+}
+
+TEST(TensorFlowSelection, CountsEachRowByItself) {
+  const std::string inputs =
+      tf::node("bins", "Cast", {"x"}, {{"DstT", "type: DT_INT32"}}) + tf::integer("size", 3) +
+      tf::reals("weights", {2, 3}, {2, 3, 4, 5, 6, 7}) + tf::reals("none", {0}, {});
+  const Reals bins{1, 1, 5, 0, 2, 1};
+  const std::string weighted = tf::node("y", "DenseBincount", {"bins", "size", "weights"});
+  EXPECT_EQ(results_of({2, 3}, bins, inputs + weighted).front(), (Reals{0, 5, 0, 5, 7, 6}));
+  const std::string binary =
+      tf::node("y", "DenseBincount", {"bins", "size", "none"}, {{"binary_output", "b: true"}});
+  EXPECT_EQ(results_of({2, 3}, bins, inputs + binary).front(), (Reals{0, 1, 0, 1, 1, 1}));
+}
+
+TEST(TensorFlowSelection, PutsABoundaryInTheBucketAboveIt) {
+  const std::string nodes =
+      tf::node("y", "Bucketize", {"x"}, {{"boundaries", "list { f: [0, 2, 2, 5] }"}});
+  EXPECT_EQ(results_of({5}, {-1, 2, 3, 9, NAN}, nodes).front(), (Reals{0, 3, 3, 4, 4}));
+}
+
+TEST(TensorFlowSelection, SearchesSortedRows) {
+  const auto points = [](const std::string& op) {
+    const std::string nodes =
+        tf::reals("sorted", {2, 3}, {1, 3, 3, 0, 2, 4}) + tf::node("y", op, {"sorted", "x"});
+    return results_of({2, 2}, {3, 9, NAN, 0}, nodes).front();
+  };
+  EXPECT_EQ(points("LowerBound"), (Reals{1, 3, 0, 0}));
+  EXPECT_EQ(points("UpperBound"), (Reals{3, 3, 3, 1}));
+}
+
+TEST(TensorFlowSelection, FillsAroundSparseValues) {
+  const std::string nodes = tf::integers("places", {3, 1}) + tf::integers("shape", {5}) +
+                            tf::reals("fill", {}, {-1}) +
+                            tf::node("y", "SparseToDense", {"places", "shape", "x", "fill"},
+                                     {{"validate_indices", "b: false"}});
+  EXPECT_EQ(results_of({2}, {7, 8}, nodes).front(), (Reals{-1, 8, -1, 7, -1}));
+}
+
+TEST(TensorFlowSelection, ScalesAndTranslatesWithEachKernel) {
+  // The first sample lies outside the image.
+  const std::map<std::string, Reals> expected{
+      {"box", {0, 5, 5.666667F}},
+      {"gaussian", {0, 4.514154F, 5.675404F}},
+      {"keyscubic", {0, 4.403077F, 5.859477F}},
+      {"lanczos1", {0, 4.549316F, 6.222731F}},
+      {"lanczos3", {0, 4.399303F, 5.818604F}},
+      {"lanczos5", {0, 4.401988F, 5.842781F}},
+      {"mitchellcubic", {0, 4.443773F, 5.735561F}},
+      {"triangle", {0, 4.333333F, 5.916667F}},
+  };
+  for (const auto& [kernel, samples] : expected) {
+    const std::string nodes = tf::integers("size", {1, 3}) + tf::reals("scale", {2}, {1, 0.4F}) +
+                              tf::reals("shift", {2}, {0, 0.7F}) +
+                              tf::node("y", "ScaleAndTranslate", {"x", "size", "scale", "shift"},
+                                       {{"kernel_type", "s: '" + kernel + "'"}});
+    EXPECT_THAT(results_of({1, 1, 6, 1}, {1, 8, 2, 5, 9, 3}, nodes).front(),
+                ::testing::Pointwise(::testing::FloatNear(1e-4F), samples))
+        << kernel;
+  }
 }
 
 TEST(TensorFlowSelection, SuppressesAndPads) {

@@ -1,9 +1,12 @@
 // TensorFlow's resizes, and its moves between space, batch and depth.
 #include <algorithm>
+#include <cctype>
+#include <numbers>
 
 #include "compose/resize.h"
 #include "compose/views.h"
 #include "import/importers.h"
+#include "reference/fold.h"
 
 namespace tenon {
 namespace {
@@ -15,6 +18,16 @@ Value read_image(const NodeReader& node) {
     throw error("expected an image with 4 axes, found {}", node.input(0));
   }
   return node.input(0);
+}
+
+Shape read_new_size(const NodeReader& node) {
+  const Value image = read_image(node);
+  Shape size = node.sizes(1);
+  if (size.size() != 2 || min(size[0], size[1]).bounds().high < 1 ||
+      image.shape()[1] * image.shape()[2] == 0) {
+    throw error("cannot resize {} to {}", image, size);
+  }
+  return size;
 }
 
 /// Where each element of a resized axis lies in the source, in TensorFlow's FP32 arithmetic.
@@ -68,16 +81,124 @@ Value resize_cubic(Builder& builder, const NodeReader& node, Value image, int ax
 Importer resizing(Value (*resize_axis)(Builder&, const NodeReader&, Value, int, const Expr&)) {
   return [resize_axis](Builder& builder, const NodeReader& node) {
     Value image = read_image(node);
-    const Shape size = node.sizes(1);
-    if (size.size() != 2 || min(size[0], size[1]).bounds().high < 1 ||
-        image.shape()[1] * image.shape()[2] == 0) {
-      throw error("cannot resize {} to {}", image, size);
-    }
+    const Shape size = read_new_size(node);
     for (const int axis : {2, 1}) {
       image = resize_axis(builder, node, image, axis, size[axis - 1]);
     }
     return image;
   };
+}
+
+/// The weight of a source element by its distance from a sample, which is zero beyond the radius.
+struct SamplingKernel {
+  double radius;
+  Formula (*weight)(Formula distance);
+};
+
+template <int radius>
+Formula lanczos_weight(Formula distance) {
+  const Formula angle = distance * std::numbers::pi;
+  const Formula wave =
+      angle.call(F::sin) * (angle / radius).call(F::sin) * radius / (angle * angle);
+  // The quotient tends to 1, but is 0 / 0 at the centre.
+  return where(distance.call(F::less_equal, 1e-3), distance.number(1),
+               where(distance.call(F::less_equal, radius), wave, distance.number(0)));
+}
+
+/// A deviation of 0.5, cut off at three times that.
+Formula gaussian_weight(Formula distance) {
+  return where(distance < 1.5, (distance * distance * -2.0).call(F::exp), distance.number(0));
+}
+
+Formula box_weight(Formula distance) {
+  return where(distance < 0.5, distance.number(1),
+               where(distance.call(F::equal, 0.5), distance.number(0.5), distance.number(0)));
+}
+
+Formula triangle_weight(Formula distance) { return relu(distance.number(1) - distance); }
+
+Formula keys_weight(Formula distance) { return cubic_weight(distance, -0.5); }
+
+/// Mitchell and Netravali's cubic, with B = C = 1/3.
+Formula mitchell_weight(Formula distance) {
+  const Formula near = (distance * (7.0 / 6) - 2.0) * distance * distance + 8.0 / 9;
+  const Formula far = ((distance * (-7.0 / 18) + 2.0) * distance - 10.0 / 3) * distance + 16.0 / 9;
+  return where(distance < 1.0, near, where(distance < 2.0, far, distance.number(0)));
+}
+
+SamplingKernel read_sampling_kernel(const NodeReader& node) {
+  static const std::map<std::string, SamplingKernel> kernels{
+      {"box", {1, box_weight}},
+      {"gaussian", {1.5, gaussian_weight}},
+      {"keyscubic", {2, keys_weight}},
+      {"lanczos1", {1, lanczos_weight<1>}},
+      {"lanczos3", {3, lanczos_weight<3>}},
+      {"lanczos5", {5, lanczos_weight<5>}},
+      {"mitchellcubic", {2, mitchell_weight}},
+      {"triangle", {1, triangle_weight}},
+  };
+  auto name = node.attribute_or<std::string>("kernel_type", "lanczos3");
+  std::ranges::transform(name, name.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
+  if (!kernels.contains(name)) {
+    throw error("the kernel '{}' is not supported", name);
+  }
+  return kernels.at(name);
+}
+
+/// How many source elements a sample reads, if it reaches this far to each side.
+Expr span_length(Builder& builder, Formula reach, const Expr& extent) {
+  const Formula wanted = reach.call(F::ceil) * 2.0 + 1.0;
+  const Value length = cast(builder, clamp(wanted, 1, max_extent), DataType::i64);
+  const std::optional<double> known = uniform_value(length);
+  return known ? min(static_cast<int64_t>(*known), extent) : builder.extent(length, extent);
+}
+
+/// The taps form an axis, since their number follows a scale that may be unknown until the run.
+Value scale_and_translate(Builder& builder, const NodeReader& node, Value image, int axis,
+                          const Expr& to) {
+  const auto for_axis = [&](int number) {
+    const Value pair = reshape(builder, node.input(number), {2});
+    return Formula(builder, reshape(builder, slice(builder, pair, 0, {axis - 1, 1}), {}));
+  };
+  const SamplingKernel kernel = read_sampling_kernel(node);
+  const Formula extent = real_extent(builder, image.shape()[axis]);
+  const Formula zero = extent.number(0);
+  const Formula one = extent.number(1);
+  const Formula step = one / for_axis(2);
+  // Antialiasing widens the kernel by as much as the image shrinks.
+  const Formula widening = node.flag("antialias", true) ? step.call(F::max, one) : one;
+  const Formula reach = widening * kernel.radius;
+
+  // A row for each sample, and a column for each of its taps.
+  const Formula positions(builder, unsqueeze(builder, real_positions(builder, to), {1}));
+  const Formula centres = (positions + 0.5) * step - step * for_axis(3);
+  const Formula is_inside =
+      zero.call(F::less_equal, centres).call(F::logical_and, centres.call(F::less_equal, extent));
+  const Formula first = relu((centres - reach - 0.5).call(F::ceil)).call(F::min, extent - 1.0);
+  const Expr length = span_length(builder, reach, image.shape()[axis]);
+  const Formula taps = where(is_inside, first, zero) + real_positions(builder, length);
+  const Formula distances = ((taps + 0.5 - centres) * (one / widening)).call(F::abs);
+  const Formula weights =
+      where(is_inside.call(F::logical_and, taps < extent), kernel.weight(distances), zero);
+
+  // A sample whose weights add up to next to nothing is zero.
+  constexpr double least_total = 1000.0 * std::numeric_limits<float>::min();
+  const Formula totals(builder, reduce(builder, F::add, weights, {1}, true));
+  const Formula shares = where(totals.call(F::abs) < least_total, zero, weights / totals);
+  const Formula samples(builder,
+                        builder.add(Gather{axis}, {image, cast(builder, taps, DataType::i32)}));
+  const Value spread = unsqueeze(builder, shares, axis == 1 ? Extents{2, 3} : Extents{2});
+  return reduce(builder, F::add, samples * spread, {axis + 1}, false);
+}
+
+Value import_scale_and_translate(Builder& builder, const NodeReader& node) {
+  Value image = cast(builder, read_image(node), DataType::f32);
+  const Shape size = read_new_size(node);
+  for (const int axis : {1, 2}) {
+    image = scale_and_translate(builder, node, image, axis, size[axis - 1]);
+  }
+  return image;
 }
 
 Importer depth_move(bool to_space) {
@@ -182,6 +303,7 @@ ImporterTable tensorflow_image_importers() {
       {"ResizeBicubic", resizing(resize_cubic)},
       {"ResizeBilinear", resizing(resize_linear)},
       {"ResizeNearestNeighbor", resizing(resize_nearest)},
+      {"ScaleAndTranslate", import_scale_and_translate},
       {"SpaceToBatch", import_space_to_batch},
       {"SpaceToBatchND", import_space_to_batch},
       {"SpaceToDepth", depth_move(false)},

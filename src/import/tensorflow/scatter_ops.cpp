@@ -25,6 +25,14 @@ Value import_scatter_nd(Builder& builder, const NodeReader& node) {
                     false);
 }
 
+Value import_sparse_to_dense(Builder& builder, const NodeReader& node) {
+  const Value coordinates = node.input(0).rank() == 0 ? reshape(builder, node.input(0), {1, 1})
+                                                      : read_coordinates(builder, node, 0);
+  const Value values = broadcast_to(builder, node.input(2), {coordinates.shape()[0]});
+  const Value defaults = broadcast_to(builder, reshape(builder, node.input(3), {}), node.sizes(1));
+  return scatter_nd(builder, Scatter::replace, defaults, coordinates, values, false);
+}
+
 Importer tensor_scatter(F combine) {
   return [combine](Builder& builder, const NodeReader& node) {
     const bool subtracts = combine == F::sub;
@@ -90,14 +98,33 @@ Importer unsorted_segments(F combine) {
   };
 }
 
+/// What each element adds to its bin. Empty weights stand for ones.
+Value read_bin_weights(Builder& builder, const NodeReader& node) {
+  const bool counts = element_count(node.input(2).shape()) == 0 || node.flag("binary_output");
+  return counts ? broadcast_to(builder, node[2].number(1), node.input(0).shape()) : node.input(2);
+}
+
+F bin_combiner(const NodeReader& node) { return node.flag("binary_output") ? F::max : F::add; }
+
 Value import_bincount(Builder& builder, const NodeReader& node) {
   const Value bins = node.input(0);
-  // Empty weights stand for ones.
-  const bool counts = element_count(node.input(2).shape()) == 0;
-  const Value weights =
-      counts ? broadcast_to(builder, node[2].number(1), bins.shape()) : node.input(2);
-  return scatter_rows(builder, F::add, rows_of(builder, 0, node.size(1), bins, weights), bins,
-                      weights);
+  const Value weights = read_bin_weights(builder, node);
+  const Value zeros = rows_of(builder, 0, node.size(1), bins, weights);
+  return scatter_rows(builder, bin_combiner(node), zeros, bins, weights);
+}
+
+/// Each row of a matrix is counted by itself.
+Value import_dense_bincount(Builder& builder, const NodeReader& node) {
+  const Value bins = node.input(0);
+  if (bins.rank() > 2) {
+    throw error("expected a vector or a matrix, found {}", bins);
+  }
+  if (bins.rank() < 2) {
+    return import_bincount(builder, node);
+  }
+  const Value zeros = broadcast_to(builder, node[2].number(0), {bins.shape()[0], node.size(1)});
+  return scatter_elements(builder, bin_combiner(node), zeros, bins, read_bin_weights(builder, node),
+                          1);
 }
 
 /// What each segment's total is divided by.
@@ -146,6 +173,7 @@ Importer sparse_segments(Divisor divisor) {
 ImporterTable tensorflow_scatter_importers() {
   return {
       {"Bincount", import_bincount},
+      {"DenseBincount", import_dense_bincount},
       {"DynamicStitch", import_dynamic_stitch},
       {"ParallelDynamicStitch", import_dynamic_stitch},
       {"ScatterNd", import_scatter_nd},
@@ -160,6 +188,7 @@ ImporterTable tensorflow_scatter_importers() {
       {"SparseSegmentSqrtNWithNumSegments", sparse_segments(Divisor::root_of_length)},
       {"SparseSegmentSum", sparse_segments(Divisor::one)},
       {"SparseSegmentSumWithNumSegments", sparse_segments(Divisor::one)},
+      {"SparseToDense", import_sparse_to_dense},
       {"TensorScatterAdd", tensor_scatter(F::add)},
       {"TensorScatterMax", tensor_scatter(F::max)},
       {"TensorScatterMin", tensor_scatter(F::min)},

@@ -1,4 +1,7 @@
-// TensorFlow's running totals, ranks and filters.
+// TensorFlow's running totals, ranks, searches and filters.
+#include <algorithm>
+
+#include "compose/indexing.h"
 #include "compose/selection.h"
 #include "compose/sizes.h"
 #include "compose/views.h"
@@ -43,6 +46,72 @@ Value import_nth_element(Builder& builder, const NodeReader& node) {
 
 Value import_invert_permutation(Builder& builder, const NodeReader& node) {
   return cast(builder, sorted_order(builder, read_vector(node, 0), 0), node.input(0).element());
+}
+
+/// Where a value goes among the elements that equal it.
+enum class Side : std::uint8_t { before, after };
+
+/// Where each of a row of `values` belongs in the same row of `sorted`. The bisection probes what
+/// TensorFlow's does, so that NaNs land in the same places.
+Value insertion_points(Builder& builder, Value sorted, Formula values, Side side) {
+  const Expr& length = sorted.shape()[1];
+  const Value zero = builder.scalar(DataType::i64, 0);
+  Formula low(builder, broadcast_to(builder, zero, Value(values).shape()));
+  Formula high(builder, dimension_value(builder, length));
+  // TensorFlow refuses longer rows, which limits the steps when the length is unknown.
+  const int64_t longest =
+      std::min<int64_t>(length.bounds().high, std::numeric_limits<int32_t>::max());
+  for (int64_t candidates = longest; candidates > 0; candidates /= 2) {
+    const Formula middle = (low + high) / 2.0;
+    const Formula probe(builder, gather_elements(builder, sorted, middle, 1));
+    const Formula lies_above =
+        side == Side::before ? probe < values : (values < probe).call(F::logical_not);
+    // A search that has ended must stay where it is.
+    low = where(lies_above, (middle + 1.0).call(F::min, high), low);
+    high = where(lies_above, high, middle);
+  }
+  return low;
+}
+
+Importer search_sorted(Side side) {
+  return [side](Builder& builder, const NodeReader& node) {
+    const Value sorted = node.input(0);
+    const Value values = node.input(1);
+    const auto failure = [&] {
+      return error("cannot search the rows of {} for those of {}", sorted, values);
+    };
+    if (sorted.rank() != 2 || values.rank() != 2) {
+      throw failure();
+    }
+    builder.require_equal(sorted.shape()[0], values.shape()[0], failure);
+    const Value points = insertion_points(builder, sorted, node[1], side);
+    return cast(builder, points, node.attribute_or("out_type", DataType::i32));
+  };
+}
+
+std::vector<double> read_boundaries(const NodeReader& node) {
+  try {
+    return node.attribute<std::vector<double>>("boundaries");
+  } catch (const Error&) {
+    // The file does not say what an empty list is a list of, and it is read as one of integers.
+    const auto& integers = node.attribute<Extents>("boundaries");
+    return {integers.begin(), integers.end()};
+  }
+}
+
+Value import_bucketize(Builder& builder, const NodeReader& node) {
+  const Value input = node.input(0);
+  const std::vector<double> listed = read_boundaries(node);
+  if (!std::ranges::is_sorted(listed)) {
+    throw error("the boundaries {} are not sorted", listed);
+  }
+  // TensorFlow compares integers with the boundaries in FP32.
+  const DataType type = input.element() == DataType::f64 ? DataType::f64 : DataType::f32;
+  const Value boundaries =
+      cast(builder, builder.constant(Tensor::from({1, std::ssize(listed)}, listed)), type);
+  const Value row = reshape(builder, cast(builder, input, type), {1, element_count(input.shape())});
+  const Value buckets = insertion_points(builder, boundaries, {builder, row}, Side::after);
+  return reshape(builder, cast(builder, buckets, DataType::i32), input.shape());
 }
 
 Value import_where(Builder& builder, const NodeReader& node) {
@@ -104,16 +173,19 @@ std::vector<Value> import_unique(Builder& builder, const NodeReader& node) {
 
 ImporterTable tensorflow_selection_importers() {
   return {
+      {"Bucketize", import_bucketize},
       {"Cumprod", cumulative(F::mul)},
       {"Cumsum", cumulative(F::add)},
       {"DynamicPartition", import_dynamic_partition},
       {"InvertPermutation", import_invert_permutation},
       {"ListDiff", import_list_diff},
+      {"LowerBound", search_sorted(Side::before)},
       {"NthElement", import_nth_element},
       {"TopK", import_top_k},
       {"TopKV2", import_top_k},
       {"Unique", import_unique},
       {"UniqueWithCounts", import_unique},
+      {"UpperBound", search_sorted(Side::after)},
       {"Where", import_where},
   };
 }
