@@ -131,7 +131,13 @@ std::vector<PlanRequest> list_rungs(const Portable& portable, const ShapeLists& 
     return {};
   }
   // A rung leaves its extents open, so it would not show that the model forbids the highest.
-  with_bindings(portable.graph, bind_inputs(portable, *highest));
+  try {
+    with_bindings(portable.graph, bind_inputs(portable, *highest));
+  } catch (Error& failure) {
+    failure.hint(
+        fmt::format("the highest shapes of the ranges, {}, must suit the model", *highest));
+    throw;
+  }
   std::vector<PlanRequest> rungs;
   for (const std::vector<Extents>& bounds : ladder_for(portable, *highest)) {
     rungs.push_back({.input_shapes = bounds, .is_rung = !open_symbols(portable, bounds).empty()});

@@ -32,6 +32,20 @@ bool is_known_false(Value condition) {
   return uniform_value(condition) == 0;
 }
 
+/// Whether an extent changes at large values of its symbols, and so at nearly all. Requiring it to
+/// stay would then only put the failure off until shapes are bound.
+bool changes_in_general(const Expr& before, const Expr& after) {
+  Symbols earlier;
+  Symbols later;
+  collect_symbols(before, earlier);
+  collect_symbols(after, later);
+  Bindings large;
+  for (const std::string& symbol : earlier) {
+    large[symbol] = 5040;
+  }
+  return earlier == later && with_bindings(before, large) != with_bindings(after, large);
+}
+
 /// A place at which an unrolled loop ends, unless `goes_on` holds.
 struct Stop {
   Value goes_on;
@@ -237,7 +251,8 @@ Outcomes Scope::import_as_loop(const Frame& frame, Outcomes state) {
             "that is known when the engine is built");
       };
       // Sizes that a step computes may well grow, which only unrolling can follow.
-      if (is_local_to(closure.graph(), after.shape())) {
+      if (is_local_to(closure.graph(), after.shape()) ||
+          !std::ranges::equal(before.shape(), after.shape(), std::not_fn(changes_in_general))) {
         throw failure();
       }
       handed_on.push_back(conformed(closure.builder(), after, before.type(), failure));

@@ -18,6 +18,7 @@ Scope::Scope(Scope& outer, Closure* closure, std::optional<Guard> guard)
       closure_(closure),
       guard_(guard),
       depth_(outer.depth_ + 1) {
+  builder_.number_symbols_with(outer.builder_);
   // Every later stage recurses over nested graphs.
   constexpr int max_depth = 128;
   if (depth_ > max_depth) {

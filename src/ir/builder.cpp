@@ -27,9 +27,10 @@ Value Builder::view(Value source, IndexMap map, double fill) {
   return add(View{std::move(map), used_fill}, {source});
 }
 
-Expr Builder::extent(Value count, const Expr& bound) {
+// A pass names a role, since its builder counts from zero again.
+Expr Builder::extent(Value count, const Expr& bound, std::string_view role) {
   const std::string origin = sources_.empty() ? "size" : sources_.front();
-  const Extent op{fmt::format("{}#{}", origin, extent_count_++), bound};
+  const Extent op{fmt::format("{}#{}{}", origin, role, (*extent_count_)++), bound};
   if (const auto* const known = count.produced_by<Constant>()) {
     return op.clamped(known->value.to_vector<int64_t>().front());
   }

@@ -31,7 +31,9 @@ class Builder {
   Value view(Value source, IndexMap map, double fill = 0);
 
   /// A new symbol for a scalar integer, clamped as Extent does.
-  Expr extent(Value count, const Expr& bound = Extent::unbounded);
+  Expr extent(Value count, const Expr& bound = Extent::unbounded, std::string_view role = "");
+  /// Keeps this builder's symbols apart from another's, since their graphs may later be joined.
+  void number_symbols_with(const Builder& other) { extent_count_ = other.extent_count_; }
   /// The same for one element of an integer tensor, or for its negation. Asking again gives the
   /// same symbol, so that shapes which share a size are seen to.
   Expr element_extent(Value integers, int64_t element, bool negated);
@@ -49,7 +51,7 @@ class Builder {
   Rule fold_;
   Sources sources_;
   std::map<const Node*, Tensor> samples_;
-  int extent_count_ = 0;
+  std::shared_ptr<int> extent_count_ = std::make_shared<int>(0);
   std::map<std::tuple<const Node*, int, int64_t, bool>, Expr> element_extents_;
 };
 

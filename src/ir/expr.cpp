@@ -261,15 +261,21 @@ Expr with_bindings(const Expr& value, const Bindings& bindings) {
 }
 
 void collect_symbols(const Expr& value, Symbols& symbols) {
-  for (const Term& term : value.terms()) {
-    for (const AtomPointer& atom : term.factors) {
-      if (atom->kind == Atom::Kind::symbol) {
-        symbols.insert(atom->name);
+  // An unrolled loop's extents share their parts, which as a tree would double with each step.
+  std::set<const Atom*> seen;
+  const auto collect = [&](const auto& self, const Expr& part) -> void {
+    for (const Term& term : part.terms()) {
+      for (const AtomPointer& atom : term.factors) {
+        if (atom->kind == Atom::Kind::symbol) {
+          symbols.insert(atom->name);
+        } else if (atom->kind == Atom::Kind::index || seen.insert(atom.get()).second) {
+          self(self, atom->left);
+          self(self, atom->right);
+        }
       }
-      collect_symbols(atom->left, symbols);
-      collect_symbols(atom->right, symbols);
     }
-  }
+  };
+  collect(collect, value);
 }
 
 std::optional<Extents> linear_strides(const Expr& value, int rank) {

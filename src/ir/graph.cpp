@@ -335,7 +335,11 @@ void verify(const Graph& graph) {
     ensure(value.port < count_of(value.node->results), "a value is one of its node's results");
     ++uses[value.node];
   };
+  Symbols defined;
   for (const auto& node : graph.nodes()) {
+    if (const auto* const extent = node->as<Extent>()) {
+      ensure(defined.insert(extent->symbol).second, "a symbol is defined once");
+    }
     std::ranges::for_each(node->operands, use);
     uses[node.get()] = own_uses(node->op);
     try {

@@ -36,7 +36,7 @@ Values inline_branch(Builder& builder, const Graph& branch, const Values& argume
   if (branch.requirements().empty()) {
     return inline_graph(builder, branch, arguments);
   }
-  const Expr is_taken = builder.extent(cast(builder, taken, DataType::i64), 1);
+  const Expr is_taken = builder.extent(cast(builder, taken, DataType::i64), 1, "taken");
   return inline_values(builder, branch, arguments, branch.output_values(), nullptr, is_taken);
 }
 

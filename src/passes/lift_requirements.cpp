@@ -56,7 +56,7 @@ Values add_checked(Builder& builder, const Node& node, Values operands) {
   }
   const Values results = add_all(builder, op, operands);
   builder.set_sources({node.sources.empty() ? "check" : node.sources.front() + " check"});
-  const Expr failed = builder.extent(results.back(), count_of(failures));
+  const Expr failed = builder.extent(results.back(), count_of(failures), "failed");
   for (int number = 0; number < count_of(failures); ++number) {
     builder.add_requirement({1 - differs_from_zero(failed - (number + 1)), failures[number]});
   }

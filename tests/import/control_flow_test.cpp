@@ -108,6 +108,21 @@ TEST(Conditional, KeepsShapesFromABranchThatTheyDoNotFit) {
   EXPECT_EQ(engine.run({{"x", counting({7})}}).at("y").to_vector<float>(), Reals{6});
 }
 
+TEST(Conditional, KeepsShapesInARangeFromABranchThatTheyDoNotFit) {
+  const std::string model =
+      tf::placeholder("x", {-1}) + tf::integer("three", 3) + tf::integers("from", {0}) +
+      tf::integers("to", {3}) + tf::integers("step", {1}) + tf::reals("bias", {3}, {10, 20, 30}) +
+      tf::node("size", "Size", {"x"}) + tf::node("long", "GreaterEqual", {"size", "three"}) +
+      tf::node("fork", "Switch", {"x", "long"}) +
+      tf::node("start", "StridedSlice", {"fork:1", "from", "to", "step"}) +
+      tf::node("sum", "AddV2", {"start", "bias"}) + tf::node("y", "Merge", {"fork", "sum"});
+  BuildOptions options = quick_options();
+  options.shapes = {{"x", {1}, {8}}};
+  const Engine engine = build(Model::parse(model), options);
+  EXPECT_EQ(engine.run({{"x", counting({5})}}).at("y").to_vector<float>(), (Reals{10, 21, 32}));
+  EXPECT_EQ(engine.run({{"x", counting({2})}}).at("y").to_vector<float>(), (Reals{0, 1}));
+}
+
 TEST(Conditional, IsRefusedIfABranchReadsItsResult) {
   const std::string nodes =
       fork + tf::node("a", "AddV2", {"fork", "y"}) + tf::node("y", "Merge", {"a", "fork:1"});
@@ -119,6 +134,20 @@ TEST(Conditional, ListsTheUnsupportedOpsOfBothBranches) {
                             tf::node("b", "Weft", {"fork:1"}) + tf::node("y", "Merge", {"a", "b"});
   EXPECT_THAT(error_of([&] { result_of(nodes); }),
               ::testing::AllOf(HasSubstr("Warp"), HasSubstr("Weft")));
+}
+
+TEST(Frame, MayGrowAStateWhoseExtentIsOpen) {
+  const std::string model = tf::placeholder("x", {-1}) + tf::integer("zero", 0) +
+                            tf::integer("one", 1) + tf::integer("two", 2) + loop_to("two") +
+                            variable("total", "x") +
+                            tf::node("total/new", "ConcatV2", {"total/now", "total/now", "zero"}) +
+                            tf::node("y", "Identity", {"total/last"});
+  BuildOptions options = quick_options();
+  options.outputs = {"y"};
+  options.shapes = {{"x", {1}, {3}}};
+  EXPECT_EQ(
+      build(Model::parse(model), options).run({{"x", counting({2})}}).at("y").to_vector<float>(),
+      (Reals{0, 1, 0, 1, 0, 1, 0, 1}));
 }
 
 TEST(Frame, IndexesByItsCounter) {
