@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/scope.h"
 #include "reference/fold.h"
@@ -44,6 +45,18 @@ bool changes_in_general(const Expr& before, const Expr& after) {
     large[symbol] = 5040;
   }
   return earlier == later && with_bindings(before, large) != with_bindings(after, large);
+}
+
+/// Gives each involved extent a symbol of its own, or the expressions could double with each step.
+Value with_short_extents(Builder& builder, Value value) {
+  constexpr int max_complexity = 3;
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    if (const Expr extent = value.shape()[axis]; extent.complexity() > max_complexity) {
+      value =
+          prefix_of(builder, value, axis, builder.extent(dimension_value(builder, extent), extent));
+    }
+  }
+  return value;
 }
 
 /// A place at which an unrolled loop ends, unless `goes_on` holds.
@@ -300,6 +313,10 @@ std::optional<Outcomes> Scope::import_unrolled(const Frame& frame, Outcomes stat
       }
     }
     state = next;
+    for (Outcome& variable : state) {
+      variable =
+          variable.failed() ? variable : Outcome{with_short_extents(builder_, variable.value)};
+    }
   }
   return std::nullopt;
 }
