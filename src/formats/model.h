@@ -77,7 +77,6 @@ constexpr const char* string_elements = "tenon.strings";
 /// Marks a constant that was a variable.
 constexpr const char* restored_variable = "tenon.restored";
 
-
 enum class Dialect : std::uint8_t { tensorflow, onnx };
 
 /// A model as its file has it: named nodes, op strings and typed attributes, in any order.

@@ -20,7 +20,10 @@ void fold_extents(Graph& graph) {
   std::map<std::tuple<const Node*, int, Expr>, std::string> symbols;
   const auto value_of = [&](const Extent& extent, Value count) -> std::optional<Expr> {
     if (const std::optional<Shape> values = symbolic_value(count)) {
-      return extent.clamped(values->front());
+      // A chain of sizes that each mention the last twice would double with every link.
+      constexpr int max_complexity = 8;
+      const Expr value = extent.clamped(values->front());
+      return value.complexity() <= max_complexity ? std::optional(value) : std::nullopt;
     }
     const auto [first, is_new] =
         symbols.try_emplace({count.node, count.port, extent.bound}, extent.symbol);

@@ -41,8 +41,8 @@ class SqueezeExcitePlanner {
     const double loading = static_cast<double>(own_pixels(sharing)) * pixel_bytes / bytes_per_cycle;
     const auto trips = static_cast<double>(ceil_div(thread_pixels(sharing), batch(sharing)));
     const auto adding = static_cast<double>(thread_pixels(sharing) * (2 * sharing.width + 6));
-    const auto weights =
-        static_cast<double>(hidden_ * (own_channels(sharing) + columns_ / sharing.cluster()));
+    const int64_t own_columns = ceil_div(columns_, sharing.cluster());
+    const auto weights = static_cast<double>(hidden_ * (own_channels(sharing) + own_columns));
     // Weights that do not fit in registers are loaded while the block waits for them.
     const double multiplying =
         weights / 32 + weights / sharing.threads * (weights > 32768 ? 60 : 6);
