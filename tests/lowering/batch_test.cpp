@@ -21,6 +21,7 @@ std::vector<bool> followers(std::string_view between) {
                             {});
   mark_batch_followers(schedule, 4, {schedule.input_count});
   std::vector<bool> marks;
+  marks.reserve(schedule.kernels.size());
   for (const Kernel& kernel : schedule.kernels) {
     marks.push_back(kernel.follows_batch);
   }
