@@ -17,13 +17,6 @@ namespace tenon {
 
 class EngineCore;
 
-/// An input or an output, with the model author's axis order. Unknown extents are -1.
-struct TensorInfo {
-  std::string name;
-  DataType type;
-  Extents shape;
-};
-
 struct KernelInfo {
   /// The kind of kernel and its sizes.
   std::string description;
@@ -57,6 +50,8 @@ struct Timing {
   /// The median of `Context::run`, by the host's clock.
   double host_to_host_us;
   int runs;
+  /// Each of those runs, in order.
+  std::vector<double> runs_us;
 };
 
 struct KernelTime {

@@ -34,12 +34,14 @@ class Network {
    public:
     /// Unknown extents are -1.
     const Extents& shape() const { return shape_; }
+    DataType type() const { return type_; }
 
    private:
     friend class Network;
     const void* owner_ = nullptr;
     std::size_t number_ = 0;
     Extents shape_;
+    DataType type_ = DataType::f32;
   };
 
   Network();
@@ -90,6 +92,7 @@ class Network {
 
  private:
   friend Engine build(const Network& network, const BuildOptions& options);
+  friend struct SubgraphExpansion;
 
   struct State;
   std::unique_ptr<State> state_;

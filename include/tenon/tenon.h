@@ -7,4 +7,5 @@
 #include "tenon/model.h"
 #include "tenon/network.h"
 #include "tenon/options.h"
+#include "tenon/plugin_registry.h"
 #include "tenon/tensor.h"

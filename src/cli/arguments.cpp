@@ -2,20 +2,44 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/console.h"
+
 namespace tenon::cli {
 namespace {
 
-constexpr int bad_usage = 2;
-
 using Words = std::vector<std::string>;
 
+/// Both a name and a path may hold '='. The name ends at the first that has no backslash before it,
+/// unless the file must exist and only a later one leaves a file that does.
+std::size_t end_of_name(const std::string& text, bool needs_file) {
+  std::size_t first = std::string::npos;
+  for (std::size_t at = text.find('='); at != std::string::npos; at = text.find('=', at + 1)) {
+    if (at > 0 && text[at - 1] == '\\') {
+      continue;
+    }
+    if (std::error_code ignored;
+        !needs_file || std::filesystem::exists(text.substr(at + 1), ignored)) {
+      return at;
+    }
+    first = std::min(first, at);
+  }
+  return first;
+}
+
+std::string unescaped(std::string name) {
+  for (std::size_t at = name.find("\\="); at != std::string::npos; at = name.find("\\=", at + 1)) {
+    name.erase(at, 1);
+  }
+  return name;
+}
+
 NamedFile split_named_file(const std::string& text, bool needs_file) {
-  const std::size_t equals = text.find('=');
+  const std::size_t equals = end_of_name(text, needs_file);
   const bool has_file = equals != std::string::npos;
   if (text.empty() || equals == 0 || (has_file ? equals + 1 == text.size() : needs_file)) {
     throw Error("'" + text + "' is not NAME=FILE.npy");
   }
-  return {text.substr(0, equals), has_file ? text.substr(equals + 1) : ""};
+  return {unescaped(text.substr(0, equals)), has_file ? text.substr(equals + 1) : ""};
 }
 
 /// CLI::Range lets NaN through.
@@ -40,14 +64,19 @@ CLI::Option* add_each(CLI::App& command, const std::string& name, const std::str
       ->allow_extra_args(false);
 }
 
-void add_common_options(CLI::App& command, Arguments& arguments) {
-  BuildOptions& options = arguments.options;
-  command.add_option("MODEL", arguments.model, "A TensorFlow or ONNX model, or a saved engine")
-      ->required()
-      ->type_name("");
+void add_samples(CLI::App& command, Arguments& arguments) {
   add_each(
       command, "--input", "NAME=FILE.npy", "An input's values, and with them its shape",
       [&](const std::string& text) { arguments.inputs.push_back(split_named_file(text, true)); });
+}
+
+void add_common_options(CLI::App& command, Arguments& arguments) {
+  BuildOptions& options = arguments.options;
+  command
+      .add_option("MODEL", arguments.model, "A TensorFlow, UFF or ONNX model, or a saved engine")
+      ->required()
+      ->type_name("");
+  add_samples(command, arguments);
   add_each(command, "--device", "auto|cpu|cuda[:N]", "Where to run",
            [&](const std::string& text) { options.device = Device::parse(text); });
   add_each(command, "--precision", "fp32|fp16", "fp32, the default, never loses accuracy",
@@ -75,7 +104,12 @@ void add_common_options(CLI::App& command, Arguments& arguments) {
       "Log the builder's steps; twice, also each node's shape");
 }
 
-void add_load_options(CLI::App& command, LoadOptions& options) {
+void add_load_options(CLI::App& command, Arguments& arguments) {
+  LoadOptions& options = arguments.load_options;
+  add_each(command, "--plugin", "LIBRARY", "A library of plugins to load",
+           [&](const std::string& text) { arguments.plugins.emplace_back(text); });
+  command.add_flag("--free-batch", arguments.frees_batch,
+                   "Open a batch size that was fixed at export");
   command
       .add_option("--signature", options.signature, "A SavedModel's; by default serving_default")
       ->type_name("NAME");
@@ -88,13 +122,13 @@ void add_load_options(CLI::App& command, LoadOptions& options) {
 }
 
 void add_outputs(CLI::App& command, Arguments& arguments, bool with_files) {
-  add_each(
-      command, "--output", with_files ? "NAME[=FILE.npy]" : "NAME",
-      with_files ? "A tensor to print or save; by default the model's outputs"
-                 : "A tensor to compute; by default the model's outputs",
-      [&arguments, with_files](const std::string& text) {
-        arguments.outputs.push_back(with_files ? split_named_file(text, false) : NamedFile{text});
-      });
+  add_each(command, "--output", with_files ? "NAME[=FILE.npy]" : "NAME",
+           with_files ? "A tensor to print or save; by default the model's outputs"
+                      : "A tensor to compute; by default the model's outputs",
+           [&arguments, with_files](const std::string& text) {
+             arguments.outputs.push_back(with_files ? split_named_file(text, false)
+                                                    : NamedFile{unescaped(text)});
+           });
 }
 
 void add_shapes(CLI::App& command, Arguments& arguments) {
@@ -105,24 +139,90 @@ void add_shapes(CLI::App& command, Arguments& arguments) {
            });
 }
 
+/// `models` gets the words that belong to no option.
+void add_conversion(CLI::App& command, Arguments& arguments, Words& models) {
+  Conversion& conversion = arguments.conversion;
+  command.add_option("MODEL", models, "A TensorFlow, UFF or ONNX model")->type_name("");
+  command.add_option("--input-file", arguments.model, "The same")->type_name("MODEL");
+  command
+      .add_option(
+          "-o,--output", arguments.result,
+          "A .pb, .pbtxt, .uff, .uff.txt or .onnx file; by default the model's path with .uff")
+      ->type_name("FILE");
+  add_each(command, "-O,--output-node", "NAME", "An output; by default the model's own",
+           [&](const std::string& text) { conversion.output_nodes.push_back(text); });
+  add_each(command, "-I,--input-node", "NAME,NEW_NAME,DTYPE,D0,D1...", "Cut the graph at an input",
+           [&](const std::string& text) { conversion.input_nodes.push_back(text); });
+  command
+      .add_option("-p,--preprocessor", conversion.preprocessor,
+                  "A graphsurgeon script to run first")
+      ->type_name("FILE.py");
+  command.add_flag("-t,--text", conversion.writes_text, "Also write the text form, as .pbtxt");
+  command.add_flag("--write_preprocessed", conversion.writes_preprocessed,
+                   "Also write the edited GraphDef, as _preprocessed.pb");
+  command.add_flag("-l,--list-nodes", conversion.lists_nodes, "Only list the nodes");
+  command.add_flag("-q,--quiet", conversion.is_quiet, "Print only errors");
+  command.add_flag_callback(
+      "-d,--debug,-v,--verbose", [&] { arguments.options.logger.threshold = Severity::debug; },
+      "Log each node's shape");
+  add_load_options(command, arguments);
+  add_samples(command, arguments);
+  add_shapes(command, arguments);
+  command.allow_extras();
+}
+
+/// Old releases of convert-to-uff took the word "tensorflow" first, and all ignored unknown flags.
+void find_model_to_convert(Words models, Words unknown, Arguments& arguments) {
+  if (!models.empty() && models.front() == "tensorflow" &&
+      (models.size() > 1 || !arguments.model.empty())) {
+    models.erase(models.begin());
+  }
+  if (arguments.model.empty() && models.empty()) {
+    throw CLI::RequiredError("MODEL");
+  }
+  if (arguments.model.empty()) {
+    arguments.model = models.front();
+    models.erase(models.begin());
+  }
+  // A second file, taken for the result, would be passed over in silence.
+  if (!models.empty() && unknown.empty()) {
+    throw CLI::ExtrasError(models);
+  }
+  unknown.insert(unknown.end(), models.begin(), models.end());
+  for (const std::string& word : unknown) {
+    print_diagnostic("warning: ", "'" + word + "' is ignored");
+  }
+}
+
 }  // namespace
 
 Arguments parse_arguments(int count, char** words) {
   Arguments arguments;
-  CLI::App app("Compiles TensorFlow and ONNX models into tuned engines, and runs them.", "tenon");
+  arguments.words.assign(words + std::min(count, 2), words + count);
+  // It has flags of its own, and reports bad ones in its own way.
+  if (count > 1 && std::string_view(words[1]) == "trtexec") {
+    arguments.command = Arguments::Command::trtexec;
+    return arguments;
+  }
+  CLI::App app("Compiles TensorFlow, UFF and ONNX models into tuned engines, and runs them.",
+               "tenon");
   app.set_version_flag("--version", "tenon " + std::string(version()));
   app.require_subcommand(1);
   CLI::App& run = *app.add_subcommand("run", "Run a model or an engine once");
   CLI::App& build = *app.add_subcommand("build", "Tune a model and save it as an engine");
   CLI::App& bench = *app.add_subcommand("bench", "Time a model or an engine");
+  CLI::App& convert = *app.add_subcommand("convert", "Write a model in another format");
+  app.add_subcommand("trtexec", "Build and time, with the flags of TensorRT's trtexec");
+  Words models;
+  add_conversion(convert, arguments, models);
   for (CLI::App* const command : {&run, &build, &bench}) {
     add_common_options(*command, arguments);
-    add_load_options(*command, arguments.load_options);
+    add_load_options(*command, arguments);
     add_outputs(*command, arguments, command == &run);
   }
   add_shapes(build, arguments);
   add_shapes(bench, arguments);
-  build.add_option("-o", arguments.engine, "The engine to write")
+  build.add_option("-o", arguments.result, "The engine to write")
       ->required()
       ->type_name("FILE.tenon");
   build
@@ -137,11 +237,16 @@ Arguments parse_arguments(int count, char** words) {
 
   try {
     app.parse(count, words);
+    if (convert.parsed()) {
+      find_model_to_convert(models, convert.remaining(), arguments);
+    }
   } catch (const CLI::ParseError& failure) {
     throw Exit{app.exit(failure) == 0 ? 0 : bad_usage};
   }
   if (run.parsed()) {
     arguments.options.tune_seconds = run.count("--tune") > 0 ? arguments.options.tune_seconds : 0;
+  } else if (convert.parsed()) {
+    arguments.command = Arguments::Command::convert;
   } else {
     arguments.command = build.parsed() ? Arguments::Command::build : Arguments::Command::bench;
   }

@@ -46,6 +46,43 @@ void print_rows(const std::vector<T>& values, std::int64_t length) {
   }
 }
 
+/// Also if it does not exist yet.
+bool is_one_file(const std::filesystem::path& left, const std::filesystem::path& right) {
+  const auto resolved = [](const std::filesystem::path& path) {
+    std::error_code failure;
+    const auto result = std::filesystem::weakly_canonical(std::filesystem::absolute(path), failure);
+    return failure ? path : result;
+  };
+  return resolved(left) == resolved(right);
+}
+
+Paths targets_of(const Arguments& arguments) {
+  Paths targets{arguments.result, arguments.trace};
+  for (const NamedFile& output : arguments.outputs) {
+    targets.push_back(output.path);
+  }
+  return targets;
+}
+
+}  // namespace
+
+void require_unharmed(const Paths& sources, const Paths& targets) {
+  for (const std::filesystem::path& target : targets) {
+    for (const std::filesystem::path& source : sources) {
+      if (std::error_code ignored; std::filesystem::equivalent(target, source, ignored)) {
+        throw Error("it is a file of the model, which would be lost").in(target.string());
+      }
+    }
+  }
+}
+
+void require_folder_of(const std::filesystem::path& target) {
+  const std::filesystem::path folder = std::filesystem::absolute(target).parent_path();
+  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
+    throw Error("cannot write it: its folder does not exist").in(target.string());
+  }
+}
+
 void print_tensor(const std::string& name, const Tensor& tensor) {
   fmt::print("{}: {}{}\n", printable(name), name_of(tensor.type()), tensor.shape());
   const std::int64_t length =
@@ -61,33 +98,6 @@ void print_tensor(const std::string& name, const Tensor& tensor) {
   }
 }
 
-/// Also if it does not exist yet.
-bool is_one_file(const std::filesystem::path& left, const std::filesystem::path& right) {
-  const auto resolved = [](const std::filesystem::path& path) {
-    std::error_code failure;
-    const auto result = std::filesystem::weakly_canonical(std::filesystem::absolute(path), failure);
-    return failure ? path : result;
-  };
-  return resolved(left) == resolved(right);
-}
-
-void require_unharmed(const std::vector<std::filesystem::path>& sources,
-                      const Arguments& arguments) {
-  std::vector targets{arguments.engine, arguments.trace};
-  for (const NamedFile& output : arguments.outputs) {
-    targets.push_back(output.path);
-  }
-  for (const std::filesystem::path& target : targets) {
-    for (const std::filesystem::path& source : sources) {
-      if (std::error_code ignored; std::filesystem::equivalent(target, source, ignored)) {
-        throw Error("it is a file of the model, which would be lost").in(target.string());
-      }
-    }
-  }
-}
-
-}  // namespace
-
 bool is_same_name(const std::string& left, const std::string& right) {
   return left == right || left == right + ":0" || left + ":0" == right;
 }
@@ -102,6 +112,14 @@ NamedTensors load_inputs(const Arguments& arguments) {
   return inputs;
 }
 
+Model load_model(const Arguments& arguments) {
+  Model model = Model::load(arguments.model, arguments.load_options);
+  if (arguments.frees_batch) {
+    model.free_batch();
+  }
+  return model;
+}
+
 Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
   BuildOptions options = arguments.options;
   attach_console(options.logger);
@@ -113,7 +131,12 @@ Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
       throw Error("an engine has no signatures, tags or checkpoint to choose from")
           .in(arguments.model.string());
     }
-    require_unharmed({arguments.model}, arguments);
+    if (arguments.frees_batch) {
+      throw Error("an engine's batch cannot be freed")
+          .hint("build the model again with --free-batch")
+          .in(arguments.model.string());
+    }
+    require_unharmed({arguments.model}, targets_of(arguments));
     Engine engine = Engine::load(arguments.model, options);
     if (arguments.precision_given && options.precision != engine.precision()) {
       throw Error("the engine was built with another precision")
@@ -128,8 +151,8 @@ Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
       options.outputs.push_back(output.name);
     }
   }
-  const Model model = Model::load(arguments.model, arguments.load_options);
-  require_unharmed(model.files(), arguments);
+  const Model model = load_model(arguments);
+  require_unharmed(model.files(), targets_of(arguments));
   return build(model, options);
 }
 
@@ -159,15 +182,11 @@ void run_command(const Arguments& arguments) {
 }
 
 void build_command(const Arguments& arguments) {
-  // A mistyped folder should not cost a whole build.
-  const std::filesystem::path folder = std::filesystem::absolute(arguments.engine).parent_path();
-  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
-    throw Error("cannot write it: its folder does not exist").in(arguments.engine.string());
-  }
+  require_folder_of(arguments.result);
   const Engine engine = open_engine(arguments, load_inputs(arguments));
-  engine.save(arguments.engine);
+  engine.save(arguments.result);
   clear_progress();
-  fmt::print("{}: for {}\n", arguments.engine.string(), engine.device_name());
+  fmt::print("{}: for {}\n", arguments.result.string(), engine.device_name());
   for (const PlanInfo& plan : engine.plans()) {
     std::vector<std::string> shapes;
     shapes.reserve(plan.inputs.size());

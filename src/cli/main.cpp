@@ -5,19 +5,15 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 
-namespace {
-
-constexpr int refused = 1;
-constexpr int internal_fault = 3;
-
-}  // namespace
-
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only printing can throw
   using namespace tenon::cli;        // NOLINT(google-build-using-namespace)
   // A write past the file size limit then fails like any other, and leaves nothing behind.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
     const Arguments arguments = parse_arguments(count, words);
+    for (const std::filesystem::path& library : arguments.plugins) {
+      tenon::load_plugins(library);
+    }
     switch (arguments.command) {
       case Arguments::Command::run:
         run_command(arguments);
@@ -27,6 +23,12 @@ int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only 
         break;
       case Arguments::Command::bench:
         bench_command(arguments);
+        break;
+      case Arguments::Command::convert:
+        convert_command(arguments);
+        break;
+      case Arguments::Command::trtexec:
+        trtexec_command(arguments);
         break;
     }
     if (std::fflush(stdout) != 0) {

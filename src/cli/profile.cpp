@@ -65,7 +65,11 @@ void Profile::save_trace(const std::filesystem::path& path) const {
                       {"args", row}});
     start += duration;
   }
-  const std::string text = to_text({{"displayTimeUnit", "ns"}, {"traceEvents", events}}) + "\n";
+  save_json(path, {{"displayTimeUnit", "ns"}, {"traceEvents", events}});
+}
+
+void save_json(const std::filesystem::path& path, const Json& value) {
+  const std::string text = to_text(value) + "\n";
   AtomicFile file(path);
   file.write(std::as_bytes(std::span(text)));
   file.commit();

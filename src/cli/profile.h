@@ -25,5 +25,6 @@ struct Profile {
 double rounded(double value);
 /// One line. A model's names may be any bytes.
 std::string to_text(const Json& value);
+void save_json(const std::filesystem::path& path, const Json& value);
 
 }  // namespace tenon::cli

@@ -221,8 +221,8 @@ Timing Context::benchmark(const NamedTensors& inputs, double seconds) {
     executor.run(buffers.input_addresses, buffers.output_addresses);
     microseconds = stopwatch.microseconds();
   }
-  return {median(times), quantile(times, 0.99), std::ranges::min(times), median(round_trips),
-          count_of(times)};
+  return {median(times),       quantile(times, 0.99), std::ranges::min(times),
+          median(round_trips), count_of(times),       times};
 }
 
 std::vector<KernelTime> Context::profile(const NamedTensors& inputs) {

@@ -1,10 +1,13 @@
-// From a model's file to an engine.
+// From a model's file to an engine, or to another file.
 #include "tenon/model.h"
 
 #include "base/files.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "engine/builder.h"
+#include "engine/inputs.h"
 #include "formats/read_model.h"
+#include "formats/uff/uff.h"
 #include "import/import.h"
 
 namespace tenon {
@@ -32,27 +35,66 @@ ImportRequest request_for(const BuildOptions& options) {
 
 /// Unknown extents stay symbols where they can, so that the engine serves other shapes too.
 /// Some models need numbers, such as to squeeze an axis; and errors are clearer with numbers.
-std::shared_ptr<const EngineCore> build_as_generally_as_possible(const ModelGraph& model,
-                                                                 const BuildOptions& options,
-                                                                 const std::string& origin) {
+template <typename Use>
+auto import_as_generally_as_possible(const ModelGraph& model, const BuildOptions& options,
+                                     const Use& use) {
   ImportRequest request = request_for(options);
   try {
-    return build_core(import_model(model, request, options.logger), options, origin);
+    return use(import_model(model, request, options.logger));
   } catch (const Error& failure) {
     if (request.inputs.empty()) {
       throw;
     }
     request.fix_extents = true;
-    auto core = build_core(import_model(model, request, options.logger), options, origin);
+    auto result = use(import_model(model, request, options.logger));
     log(options.logger, Severity::info, "the engine serves only the given shapes: {}",
         failure.what());
-    return core;
+    return result;
   }
+}
+
+std::string write_model(const ModelGraph& model, ModelFormat format,
+                        const BuildOptions& /*options*/) {
+  if (format == ModelFormat::onnx) {
+    throw error("writing ONNX is not supported");
+  }
+  if (model.dialect == Dialect::onnx) {
+    throw error("an ONNX model can be saved only as ONNX");
+  }
+  const bool is_text = format == ModelFormat::graph_def_text || format == ModelFormat::uff_text;
+  const Encoding encoding = is_text ? Encoding::text : Encoding::binary;
+  if (format == ModelFormat::graph_def || format == ModelFormat::graph_def_text) {
+    return write_graph_def(model, encoding);
+  }
+  ModelGraph marked = model;
+  marked.outputs = default_outputs(model);
+  if (marked.outputs.empty()) {
+    throw error("the model has no outputs").hint("name one with --output-node");
+  }
+  return write_uff(marked, encoding);
 }
 
 }  // namespace
 
-Model::Model(std::shared_ptr<const ModelGraph> graph, std::string origin)
+std::optional<ModelFormat> format_of(const std::filesystem::path& path) {
+  using Ending = std::pair<std::string_view, ModelFormat>;
+  constexpr std::array<Ending, 6> endings{{{".uff.txt", ModelFormat::uff_text},
+                                           {".uff.pbtxt", ModelFormat::uff_text},
+                                           {".uff", ModelFormat::uff},
+                                           {".pb", ModelFormat::graph_def},
+                                           {".pbtxt", ModelFormat::graph_def_text},
+                                           {".onnx", ModelFormat::onnx}}};
+  for (const auto& [ending, format] : endings) {
+    if (path.native().ends_with(ending)) {
+      return format;
+    }
+  }
+  return std::nullopt;
+}
+
+Model::Model() : graph_(std::make_shared<ModelGraph>()) {}
+
+Model::Model(std::shared_ptr<ModelGraph> graph, std::string origin)
     : graph_(std::move(graph)), origin_(std::move(origin)) {}
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
@@ -69,7 +111,38 @@ Model Model::load(const std::filesystem::path& path, const LoadOptions& options)
 }
 
 Model Model::parse(std::string_view bytes) {
-  return {std::make_shared<const ModelGraph>(read_model(bytes, {})), ""};
+  return {std::make_shared<ModelGraph>(read_model(bytes, {})), ""};
+}
+
+std::string Model::serialize(ModelFormat format, const BuildOptions& options) const {
+  return located(origin_, [&] { return write_model(*graph_, format, options); });
+}
+
+void Model::save(const std::filesystem::path& path, std::optional<ModelFormat> format,
+                 const BuildOptions& options) const {
+  format = format ? format : format_of(path);
+  if (!format) {
+    throw error("its extension names no format")
+        .hint("use .pb, .pbtxt, .uff, .uff.txt or .onnx")
+        .in(path.string());
+  }
+  const std::string bytes = serialize(*format, options);
+  AtomicFile file(path);
+  file.write(bytes_of(bytes));
+  file.flush();
+  file.commit();
+}
+
+std::vector<std::string> Model::outputs() const {
+  return located(origin_, [&] { return default_outputs(*graph_); });
+}
+
+Model::Interface Model::infer(const BuildOptions& options) const {
+  return located(origin_, [&] {
+    return import_as_generally_as_possible(*graph_, options, [](const Graph& graph) {
+      return Interface{input_infos(graph), output_infos(graph)};
+    });
+  });
 }
 
 const std::vector<std::filesystem::path>& Model::files() const { return graph_->files; }
@@ -77,7 +150,9 @@ const std::vector<std::filesystem::path>& Model::files() const { return graph_->
 Engine build(const Model& model, const BuildOptions& options) {
   return located(model.origin_, [&] {
     report_progress(options.logger, "importing", 0);
-    return Engine(build_as_generally_as_possible(*model.graph_, options, model.origin_));
+    return import_as_generally_as_possible(*model.graph_, options, [&](Graph graph) {
+      return Engine(build_core(std::move(graph), options, model.origin_));
+    });
   });
 }
 

@@ -1,8 +1,22 @@
 #include "formats/model.h"
 
+#include <algorithm>
 #include <charconv>
 
 namespace tenon {
+
+Tensor StoredTensor::whole() const {
+  if (listed.size() == checked_element_count(shape)) {
+    return listed.reshaped(shape);
+  }
+  Tensor all(listed.type(), shape);
+  const std::span<const std::byte> last = listed.bytes().last(size_of(listed.type()));
+  std::byte* next = std::ranges::copy(listed.bytes(), all.data()).out;
+  while (next != all.data() + all.byte_size()) {
+    next = std::ranges::copy(last, next).out;
+  }
+  return all;
+}
 
 TensorIndex::TensorIndex(const ModelGraph& model) : dialect_(model.dialect) {
   const auto define = [&](const std::string& name, int node, int port) {

@@ -27,16 +27,23 @@ struct DeclaredShape {
 struct StoredTensor {
   Tensor listed;
   Extents shape;
+
+  /// With every element spelled out.
+  Tensor whole() const;
 };
 
 /// A value that Tenon cannot use. That is an error only if an output needs it.
 struct Unreadable {
   std::string reason;
+  /// The AttrValue that a GraphDef had, so that it can be written again.
+  std::string original = {};
 };
 
 using AttributeValue =
     std::variant<int64_t, double, bool, std::string, DataType, DeclaredShape, StoredTensor, Extents,
-                 std::vector<double>, std::vector<std::string>, Unreadable>;
+                 std::vector<double>, std::vector<bool>, std::vector<std::string>,
+                 std::vector<DataType>, std::vector<DeclaredShape>, std::vector<StoredTensor>,
+                 Unreadable>;
 
 /// Runs `read`, and turns its refusal into an Unreadable.
 template <typename Read>
@@ -76,6 +83,12 @@ struct ModelNode {
 constexpr const char* string_elements = "tenon.strings";
 /// Marks a constant that was a variable.
 constexpr const char* restored_variable = "tenon.restored";
+
+/// Marks a custom node of a UFF file whose readers do not say which of its results they want.
+constexpr const char* lost_ports = "tenon.lost_ports";
+/// Marks an input whose declared shape gives way to the user's. It holds a remark on how that shape
+/// was read, or nothing.
+constexpr const char* loose_shape = "tenon.loose_shape";
 
 enum class Dialect : std::uint8_t { tensorflow, onnx };
 

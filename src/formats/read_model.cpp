@@ -8,6 +8,7 @@
 #include "formats/tensorflow/graph_def.h"
 #include "formats/tensorflow/saved_model.h"
 #include "formats/tensorflow/table.h"
+#include "formats/uff/uff.h"
 
 namespace tenon {
 namespace {
@@ -80,6 +81,9 @@ ModelGraph read_model(std::string_view bytes, const std::filesystem::path& path,
   }
   if (options != LoadOptions{}) {
     throw error("only a SavedModel or a meta graph has signatures, tags or a checkpoint");
+  }
+  if (starts_as_uff(bytes, encoding)) {
+    return read_uff(bytes, encoding);
   }
   // ONNX starts with field 1 as an integer, its version; in a GraphDef that field is a message.
   constexpr char integer_field_one = 0x08;

@@ -21,6 +21,8 @@ Error list_unsupported(const std::set<const ModelNode*>& nodes) {
   if (missing.contains("VariableV2") || missing.contains("VarHandleOp")) {
     failure.hint(
         "the graph has variables without values: freeze it, or give its SavedModel or .meta file");
+  } else {
+    failure.hint("supply what is missing with --plugin, or cut it off with --input or --output");
   }
   return failure;
 }

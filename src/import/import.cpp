@@ -6,7 +6,9 @@
 
 #include "base/log.h"
 #include "compose/views.h"
+#include "formats/free_batch.h"
 #include "import/importers.h"
+#include "import/plugins.h"
 #include "import/scope.h"
 #include "reference/fold.h"
 
@@ -53,13 +55,6 @@ const ImporterTable& importers_of(Dialect dialect) {
 }
 
 bool is_placeholder(const ModelNode& node) { return node.op == "Placeholder"; }
-
-/// Whether a node changes the variable that is its first input.
-bool writes_variable(const ModelNode& node) {
-  const auto starts = [&](std::string_view prefix) { return node.op.starts_with(prefix); };
-  return !node.inputs.empty() &&
-         (starts("Assign") || starts("ResourceScatter") || node.op.ends_with("StridedSliceAssign"));
-}
 
 /// How many results a node has, if that is up to an attribute.
 int64_t counted_results(const ModelNode& node) {
@@ -116,6 +111,10 @@ class ModelImporter {
     }
   }
 
+  std::vector<std::string> default_outputs() const {
+    return model_.outputs.empty() ? deduce_outputs() : model_.outputs;
+  }
+
   Graph run() {
     std::vector<std::string> outputs = request_.outputs.empty() ? model_.outputs : request_.outputs;
     const bool deduces = outputs.empty();
@@ -123,9 +122,10 @@ class ModelImporter {
       outputs = deduce_outputs();
     }
     const Regions regions = regions_of(outputs);
+    const ImporterTable importers = with_plugins(importers_of(model_.dialect), model_);
     ImportJob job{.model = model_,
                   .regions = regions,
-                  .importers = importers_of(model_.dialect),
+                  .importers = importers,
                   .logger = logger_,
                   .import_input = [&](TensorReference tensor) { return import_input(tensor); }};
     Scope scope(job, builder_);
@@ -160,6 +160,9 @@ class ModelImporter {
       }
     }
 
+    if (request_.outputs.empty()) {
+      outputs = with_further_results(outputs, scope);
+    }
     for (const std::string& name : outputs) {
       graph_.add_output(name, scope.import(find_output(name)).value);
     }
@@ -199,7 +202,42 @@ class ModelImporter {
     }
   }
 
+  /// A mark on a node is one on all its results. Only import can count those of a plugin.
+  std::vector<std::string> with_further_results(const std::vector<std::string>& outputs,
+                                                const Scope& scope) const {
+    std::set<TensorReference> listed;
+    for (const std::string& name : outputs) {
+      listed.insert(find_output(name));
+    }
+    std::vector<std::string> all;
+    for (const std::string& name : outputs) {
+      all.push_back(name);
+      const int number = find_output(name).node;
+      const ModelNode& node = model_.nodes[number];
+      const bool has_all = model_.outputs.empty() ? !is_native_op(model_.dialect, node.op)
+                                                  : !node.op.starts_with("FusedBatchNorm");
+      if (model_.dialect != Dialect::tensorflow || name != node.name || !has_all) {
+        continue;
+      }
+      const int count = scope.result_count(number);
+      for (int port = 1; port < count; ++port) {
+        if (listed.insert({number, port}).second) {
+          all.push_back(name_of(model_, {number, port}));
+        }
+      }
+    }
+    return all;
+  }
+
   TensorReference find_output(const std::string& name) const {
+    // TensorRT called a plugin's further results NMS_1 and so on.
+    if (const std::size_t mark = name.rfind('_'); mark != std::string::npos && !index_.find(name)) {
+      const auto result = index_.find(name.substr(0, mark) + ":" + name.substr(mark + 1));
+      if (result && !model_.output_keys.contains(name) &&
+          !is_native_op(model_.dialect, model_.nodes[result->node].op)) {
+        return *result;
+      }
+    }
     return find_named(name, model_.output_keys, "output");
   }
 
@@ -273,6 +311,32 @@ class ModelImporter {
     }
   }
 
+  /// UFF's declared shapes are often not the graph's, so the user's come first.
+  void loosen(const ModelNode& node, DeclaredShape& declared, const InputHint* hint) const {
+    if (hint == nullptr) {
+      if (const auto& remark = required_attribute<std::string>(node, loose_shape);
+          !remark.empty()) {
+        log(logger_, Severity::warning, "{}: {}", location_of(node), remark);
+      }
+      return;
+    }
+    if (declared.axes.size() != hint->shape.size() || hint->shape.empty()) {
+      declared = {};
+      return;
+    }
+    const int64_t batch = declared.axes.front().extent;
+    const bool has_other_batch = batch > 0 && batch != hint->shape.front();
+    if (const ModelNode* const fixer =
+            has_other_batch ? node_that_fixes_batch(model_, batch) : nullptr) {
+      throw error("the model has a batch of {}, which {} spells out", batch, location_of(*fixer))
+          .hint("free it with --free-batch, or with Model::free_batch");
+    }
+    for (std::size_t axis = 0; axis < hint->shape.size(); ++axis) {
+      int64_t& extent = declared.axes[axis].extent;
+      extent = extent < 0 ? extent : hint->shape[axis];
+    }
+  }
+
   Value import_input(TensorReference tensor) {
     const ModelNode& node = model_.nodes[tensor.node];
     const std::string& name =
@@ -284,7 +348,14 @@ class ModelImporter {
     TensorType type;
     if (is_placeholder(node) || node.op == "PlaceholderWithDefault") {
       declared = reader.attribute_or<DeclaredShape>("shape", {});
-      type.element = reader.attribute<DataType>("dtype");
+      const bool is_loose = reader.has_attribute(loose_shape);
+      const bool is_type_lost = is_loose && node.find_attribute<Unreadable>("dtype") != nullptr;
+      type.element = is_type_lost && hinted && hint->second.sample
+                         ? hint->second.element
+                         : reader.attribute_or("dtype", DataType::f32);
+      if (is_loose) {
+        loosen(node, declared, hinted ? &hint->second : nullptr);
+      }
     } else {
       type.element = hint->second.element;
     }
@@ -331,7 +402,17 @@ class ModelImporter {
 }  // namespace
 
 Graph import_model(const ModelGraph& model, const ImportRequest& request, const Logger& logger) {
-  return ModelImporter(model, request, logger).run();
+  const std::optional<ModelGraph> adapted = adapt_to_plugins(model, request.outputs, logger);
+  return ModelImporter(adapted ? *adapted : model, request, logger).run();
+}
+
+std::vector<std::string> default_outputs(const ModelGraph& model) {
+  return ModelImporter(model, {}, {}).default_outputs();
+}
+
+bool is_native_op(Dialect dialect, std::string_view op) {
+  return importers_of(dialect).contains(op) || op == "Placeholder" ||
+         std::ranges::count(control_flow_ops, op) != 0;
 }
 
 std::vector<std::string> supported_ops(Dialect dialect) {

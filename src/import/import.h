@@ -31,6 +31,12 @@ struct ImportRequest {
 /// Imports the nodes that the outputs need. An unknown extent becomes a symbol.
 Graph import_model(const ModelGraph& model, const ImportRequest& request, const Logger& logger);
 
+/// The outputs that the file declares, or else the tensors that nothing reads.
+std::vector<std::string> default_outputs(const ModelGraph& model);
+
+/// Whether Tenon itself has an importer for an op, rather than a plugin.
+bool is_native_op(Dialect dialect, std::string_view op);
+
 /// The ops that have an importer, sorted.
 std::vector<std::string> supported_ops(Dialect dialect);
 

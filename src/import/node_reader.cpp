@@ -83,19 +83,8 @@ bool NodeReader::flag(std::string_view name, bool otherwise) const {
   if (!has_attribute(name)) {
     return otherwise;
   }
-  const auto* const number = std::get_if<int64_t>(&any_attribute(name));
+  const auto* const number = std::get_if<int64_t>(&readable_attribute(node_, name));
   return number != nullptr ? *number != 0 : attribute<bool>(name);
-}
-
-const AttributeValue& NodeReader::any_attribute(std::string_view name) const {
-  const auto found = node_.attributes.find(name);
-  if (found == node_.attributes.end()) {
-    throw error("it lacks the attribute '{}'", name);
-  }
-  if (const auto* const unreadable = std::get_if<Unreadable>(&found->second)) {
-    throw error("attribute '{}': {}", name, unreadable->reason);
-  }
-  return found->second;
 }
 
 Error NodeReader::not_known_at_import(int number) const {

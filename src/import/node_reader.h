@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compose/math.h"
-#include "formats/model.h"
+#include "formats/edit.h"
 #include "ir/builder.h"
 
 namespace tenon {
@@ -19,6 +19,7 @@ class NodeReader {
              int64_t opset)
       : builder_(builder), node_(node), inputs_(std::move(inputs)), opset_(opset) {}
 
+  const ModelNode& source() const { return node_; }
   int64_t opset() const { return opset_; }
   int input_count() const { return count_of(inputs_); }
   int output_count() const { return count_of(node_.outputs); }
@@ -47,10 +48,7 @@ class NodeReader {
 
   template <typename T>
   const T& attribute(std::string_view name) const {
-    if (const T* const value = std::get_if<T>(&any_attribute(name))) {
-      return *value;
-    }
-    throw error("its attribute '{}' has the wrong type", name);
+    return required_attribute<T>(node_, name);
   }
 
   template <typename T>
@@ -62,7 +60,6 @@ class NodeReader {
   bool flag(std::string_view name, bool otherwise = false) const;
 
  private:
-  const AttributeValue& any_attribute(std::string_view name) const;
   Error not_known_at_import(int number) const;
 
   Builder& builder_;

@@ -4,12 +4,9 @@
 #include <ranges>
 
 #include "base/log.h"
+#include "import/plugins.h"
 
 namespace tenon {
-
-std::string location_of(const ModelNode& node) {
-  return fmt::format("node '{}' ({})", node.name, node.op);
-}
 
 Scope::Scope(Scope& outer, Closure* closure, std::optional<Guard> guard)
     : job_(outer.job_),
@@ -59,6 +56,14 @@ Outcome Scope::import(TensorReference wanted) {
   return outcomes_.at(wanted);
 }
 
+int Scope::result_count(int node) const {
+  int count = 0;
+  while (outcomes_.contains({node, count}) && !outcomes_.at({node, count}).failed()) {
+    ++count;
+  }
+  return count;
+}
+
 void Scope::advance(TensorReference tensor) {
   const std::string_view op =
       job_.model.dialect == Dialect::tensorflow ? flow_op(job_.model.nodes[tensor.node]) : "";
@@ -67,6 +72,9 @@ void Scope::advance(TensorReference tensor) {
   } else if (job_.regions.is_given(tensor)) {
     outcomes_[tensor] = {job_.import_input(tensor)};
   } else if (const std::optional<TensorReference> copied = job_.regions.steered(tensor)) {
+    if (op == "Switch" && job_.model.nodes[tensor.node].attributes.contains(lost_ports)) {
+      throw lost_port_error(job_.model.nodes[tensor.node]);
+    }
     if (have({*copied})) {
       outcomes_[tensor] = outcomes_.at(*copied);
     }
@@ -155,9 +163,22 @@ void Scope::import_node(TensorReference tensor) {
   }
   std::vector<std::optional<Value>> inputs;
   inputs.reserve(node.inputs.size());
-  auto next = operands.begin();
+  auto next = sources.begin();
   for (const std::string& name : node.inputs) {
-    inputs.push_back(name.empty() ? std::nullopt : std::optional(next++->value));
+    if (name.empty()) {
+      inputs.emplace_back();
+      continue;
+    }
+    const TensorReference source = *next++;
+    inputs.emplace_back(outcomes_.at(source).value);
+    const ModelNode& producer = job_.model.nodes[source.node];
+    if (name == producer.name && outcomes_.contains({source.node, 1}) &&
+        takes_all_results(node, producer)) {
+      const int count = result_count(source.node);
+      for (int port = 1; port < count; ++port) {
+        inputs.emplace_back(outcomes_.at({source.node, port}).value);
+      }
+    }
   }
   job_.imported[tensor.node] = true;
   builder_.set_sources({node.name});

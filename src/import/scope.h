@@ -26,15 +26,14 @@ struct ImportJob {
   std::vector<bool> imported = std::vector(model.nodes.size(), false);
 };
 
-/// For example "node 'conv1' (Conv2D)".
-std::string location_of(const ModelNode& node);
-
 /// Imports tensors on demand into one graph: the model's, a branch, or the body of a loop.
 class Scope {
  public:
   Scope(ImportJob& job, Builder& builder) : job_(job), builder_(builder) {}
 
   Outcome import(TensorReference wanted);
+  /// How many results an imported node has given.
+  int result_count(int node) const;
   /// Whether some guard's selector is known at import to take another branch.
   bool rules_out(const Guards& guards);
 

@@ -66,9 +66,11 @@ bool has_control(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const auto& node) { return is_control(*node); });
 }
 
+bool is_opaque(const Node& node) { return is_control(node) || node.as<Plugin>() != nullptr; }
+
 bool has_steps(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const auto& node) {
-    return is_control(*node) || std::holds_alternative<Update>(node->op);
+    return is_opaque(*node) || std::holds_alternative<Update>(node->op);
   });
 }
 
@@ -110,7 +112,7 @@ Graph with_symbols_renamed(const Graph& graph, const std::string& suffix) {
 }
 
 Values add_all(Builder& builder, Op op, Values operands) {
-  const bool has_many = !subgraphs_of(op).empty();
+  const bool has_many = !subgraphs_of(op).empty() || std::holds_alternative<Plugin>(op);
   Values results{builder.add(std::move(op), std::move(operands))};
   Node* const node = results.front().node;
   for (int port = 1; has_many && port < count_of(node->results); ++port) {
@@ -122,7 +124,7 @@ Values add_all(Builder& builder, Op op, Values operands) {
 bool is_literal(Value value) {
   const Value source = value.produced_by<View>() != nullptr ? value.operand(0) : value;
   return source.node->operands.empty() && source.produced_by<Input>() == nullptr &&
-         !is_control(*source.node);
+         !is_opaque(*source.node);
 }
 
 Value copy_literal(Builder& builder, Value literal) {

@@ -21,7 +21,9 @@ struct ByIdentity {
 /// Whether a node is an If or a Loop.
 bool is_control(const Node& node);
 bool has_control(const Graph& graph);
-/// Whether a graph has an If, a Loop or an Update: whether it is more than one straight run.
+/// Whether a node is one of those or a Plugin, which passes can neither fold nor see through.
+bool is_opaque(const Node& node);
+/// Whether a graph has such a node or an Update: whether it is more than one straight run.
 bool has_steps(const Graph& graph);
 /// The graphs that an op holds.
 std::vector<Subgraph*> subgraphs_of(Op& op);

@@ -332,9 +332,25 @@ struct Update {
   static TensorType infer(const Types& operands);
 };
 
-using Op =
-    std::variant<Input, Constant, Dims, Iota, View, Elementwise, Cast, Concat, Gather, Conv, MatMul,
-                 Pool, Reduce, Normalize, Scan, Sort, Scatter, Suppress, Extent, If, Loop, Update>;
+class PluginInstance;
+using PluginHandle = std::shared_ptr<const PluginInstance>;
+
+/// A user's own code. Its tensors are dense and row-major, so nothing is fused into it.
+struct Plugin {
+  static constexpr std::string_view name = "plugin";
+  PluginHandle instance;
+  /// Set once sizes are padded to bounds: the results' types. Each tensor then has its real
+  /// elements at its start, and one more operand lists the real extents of the others.
+  Types rooms;
+
+  static constexpr std::tuple attributes{Attribute{"instance", &Plugin::instance},
+                                         Attribute{"rooms", &Plugin::rooms}};
+  Types infer(const Types& operands) const;
+};
+
+using Op = std::variant<Input, Constant, Dims, Iota, View, Elementwise, Cast, Concat, Gather, Conv,
+                        MatMul, Pool, Reduce, Normalize, Scan, Sort, Scatter, Suppress, Extent, If,
+                        Loop, Update, Plugin>;
 
 std::string_view name_of(const Op& op);
 

@@ -1,6 +1,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "ir/plugin.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
 
@@ -219,6 +220,10 @@ class Parser {
     variables_.clear();
   }
 
+  void parse(PluginHandle& instance) {
+    instance = std::make_shared<const PluginInstance>(read<PluginSpec>());
+  }
+
   void parse(Subgraph& nested) {
     scanner_.expect("{");
     nested = std::make_shared<const Graph>(Parser(scanner_, weights_, depth_ + 1).graph());
@@ -297,6 +302,8 @@ Graph parse_graph(std::string_view text, const std::vector<Tensor>& weights) {
       throw error("expected the end of the graph");
     }
     return graph;
+  } catch (const MissingPlugin&) {
+    throw;
   } catch (Error& failure) {
     failure.in(fmt::format("line {}", scanner.line()));
     throw;

@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "ir/plugin.h"
 #include "ir/quoting.h"
 #include "ir/text.h"
 
@@ -113,6 +114,8 @@ class Printer {
     return head +
            (is_real(type) ? print(tensor.to_vector<float>()) : print(tensor.to_vector<int64_t>()));
   }
+
+  std::string print(const PluginHandle& instance) { return print(instance->spec()); }
 
   std::string print(const Subgraph& nested) const {
     return fmt::format("{{\n{}{}}}", Printer(weights_, indent_ + "  ").graph(*nested), indent_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "ir/plugin.h"
 
 namespace tenon {
 namespace {
@@ -157,6 +158,16 @@ Kernel first_half(const Kernel& kernel) {
           kernel.operands[2]};
 }
 
+std::vector<int> plugin_buffers(const Kernel& kernel) {
+  std::vector<int> buffers;
+  buffers.reserve(kernel.operands.size());
+  for (const Program& operand : kernel.operands) {
+    buffers.push_back(operand.as_load()->buffer);
+  }
+  std::ranges::copy(kernel.writes(), std::back_inserter(buffers));
+  return buffers;
+}
+
 double operations_of(const Kernel& kernel) {
   const auto results = static_cast<double>(product(kernel.result.shape));
   if (const auto* const chain = std::get_if<ContractionThenStencil>(&kernel.problem)) {
@@ -244,6 +255,9 @@ std::string describe(const Kernel& kernel) {
           [&](const Suppression& problem) {
             return fmt::format("suppress {}x{} to {} {}", shape[1], kernel.operands[0].shape[2],
                                shape[2], problem.gives_scores ? "scores" : "boxes");
+          },
+          [&](const PluginCall& problem) {
+            return fmt::format("plugin {}", problem.plugin->instance().spec().name);
           },
           [&](const Normalization& problem) {
             return fmt::format("{} {}x{}", name_of(problem.kind), shape[1], shape[2]);

@@ -141,9 +141,17 @@ struct Suppression {
   bool gives_scores;
 };
 
-using Problem =
-    std::variant<Pointwise, Contraction, Stencil, Reduction, Normalization, Attention,
-                 ContractionThenStencil, SqueezeExcite, Scanning, Sorting, Scattering, Suppression>;
+class BoundPlugin;
+
+/// Each operand loads one of a plugin's. The result loads and stores each of its results, and then
+/// its workspace. These programs only name the buffers, and never run.
+struct PluginCall {
+  std::shared_ptr<const BoundPlugin> plugin;
+};
+
+using Problem = std::variant<Pointwise, Contraction, Stencil, Reduction, Normalization, Attention,
+                             ContractionThenStencil, SqueezeExcite, Scanning, Sorting, Scattering,
+                             Suppression, PluginCall>;
 
 /// One dominant op, with its fused neighbours as programs.
 struct Kernel {
@@ -164,6 +172,9 @@ struct Kernel {
 
 /// The convolution of a ContractionThenStencil, whose result program stores nothing.
 Kernel first_half(const Kernel& kernel);
+
+/// The buffers of a PluginCall's operands, results and workspace.
+std::vector<int> plugin_buffers(const Kernel& kernel);
 
 /// What lowering needs to know of a back end.
 struct LoweringTarget {

@@ -4,6 +4,8 @@
 #include <map>
 #include <span>
 
+#include "ir/plugin.h"
+
 namespace tenon {
 namespace {
 
@@ -70,6 +72,11 @@ int Assembly::add_buffer(const TensorType& type, Buffer::Role role) {
   return count_of(schedule_.buffers) - 1;
 }
 
+int Assembly::add_constant(const Tensor& value) {
+  schedule_.buffers.push_back({Buffer::Role::constant, value.type(), value.size(), value});
+  return count_of(schedule_.buffers) - 1;
+}
+
 void Assembly::append(Schedule piece, std::vector<int> edges) {
   join_scalar_kernels(piece);
   for (Buffer& buffer : std::span(piece.buffers).subspan(edges.size())) {
@@ -100,6 +107,29 @@ void Assembly::write_slice(int array, int position, int slice, const Sources& so
                   .extent = schedule_.buffers[array].elements / length,
                   .stride = length});
   schedule_.kernels.push_back({Pointwise{}, {}, std::move(program), sources, next_stage()});
+}
+
+void Assembly::call_plugin(const Node& node, const std::vector<int>& operands,
+                           std::vector<int> results) {
+  Types types(operands.size());
+  std::ranges::transform(node.operands, types.begin(), &Value::type);
+  const auto plugin =
+      std::make_shared<const BoundPlugin>(*node.as<Plugin>(), types, node.results, node.sources);
+  Kernel kernel{PluginCall{plugin}, {}, {{1, 1, 1}}, node.sources, next_stage()};
+  for (const int operand : operands) {
+    Program& program = kernel.operands.emplace_back(Program{{schedule_.buffers[operand].elements}});
+    append_load(program, operand, 0);
+  }
+  results.push_back(add_buffer({DataType::u8, {plugin->workspace_bytes()}}));
+  for (const int result : results) {
+    kernel.result.instructions.push_back(
+        {.kind = Kind::load, .type = schedule_.buffers[result].type, .buffer = result});
+    kernel.result.instructions.push_back({.kind = Kind::store,
+                                          .type = schedule_.buffers[result].type,
+                                          .operands{count_of(kernel.result.instructions) - 1},
+                                          .buffer = result});
+  }
+  schedule_.kernels.push_back(std::move(kernel));
 }
 
 void Assembly::move(const std::vector<BufferCopy>& moves, int first_kernel,

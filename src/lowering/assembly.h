@@ -18,12 +18,17 @@ class Assembly {
   Assembly(const Graph& graph, const LoweringTarget& target);
 
   int add_buffer(const TensorType& type, Buffer::Role role = Buffer::Role::activation);
+  int add_constant(const Tensor& value);
+  bool is_output(int buffer) const {
+    return schedule_.buffers[buffer].role == Buffer::Role::output;
+  }
   int kernel_count() const { return count_of(schedule_.kernels); }
 
   /// Appends a schedule whose inputs and outputs are the buffers `edges`.
   void append(Schedule piece, std::vector<int> edges);
   /// Writes the buffer `slice` into `array`, at the 64-bit position that a third buffer holds.
   void write_slice(int array, int position, int slice, const Sources& sources);
+  void call_plugin(const Node& node, const std::vector<int>& operands, std::vector<int> results);
   /// Empties buffers that nothing will read again into others. Where no kernel from `first_kernel`
   /// on could tell, their writers write there in the first place.
   void move(const std::vector<BufferCopy>& moves, int first_kernel, const Sources& sources);

@@ -110,7 +110,7 @@ class GraphLowering {
     for (const auto& node : graph_.nodes()) {
       pieces_.resize(std::max(count_of(pieces_), level_of(node->value()) + 1));
       Piece& piece = pieces_[levels_.at(node.get())];
-      (is_control(*node) ? piece.controls : piece.nodes).push_back(node.get());
+      (is_opaque(*node) ? piece.controls : piece.nodes).push_back(node.get());
     }
   }
 
@@ -121,24 +121,28 @@ class GraphLowering {
       keep_for_later(level);
       std::vector<Entry> entries;
       for (Node* const node : pieces_[level].controls) {
-        entries.push_back(node->as<If>() != nullptr ? prepare_if(*node) : prepare_loop(*node));
+        entries.push_back(prepare(*node));
       }
       close_piece();
       for (const Entry& entry : entries) {
-        entry.node->as<If>() != nullptr ? lower_if(entry) : lower_loop(entry);
+        if (entry.node->as<Plugin>() != nullptr) {
+          lower_plugin(entry, targets);
+        } else {
+          entry.node->as<If>() != nullptr ? lower_if(entry) : lower_loop(entry);
+        }
       }
     }
     deliver(targets);
   }
 
  private:
-  /// The nodes that wait for the same number of loops and branches in a row. The controls follow.
+  /// The nodes that wait for the same number of opaque nodes in a row. The next of those follow.
   struct Piece {
     std::vector<Node*> nodes;
     std::vector<Node*> controls;
   };
 
-  /// What a loop or an If starts from.
+  /// What an opaque node starts from.
   struct Entry {
     Node* node;
     /// For each branch of an If, whether it is to run.
@@ -147,7 +151,7 @@ class GraphLowering {
   };
 
   int level_of(Value value) const {
-    return levels_.at(value.node) + (is_control(*value.node) ? 1 : 0);
+    return levels_.at(value.node) + (is_opaque(*value.node) ? 1 : 0);
   }
 
   void find_in_place_updates() {
@@ -226,8 +230,7 @@ class GraphLowering {
   /// Whether a loop or an If is the last to need one of its operands, and may overwrite it.
   bool may_consume(const Node& control, Value operand) const {
     const auto is_done_before = [&](const Node* reader) {
-      return reader != nullptr && !is_control(*reader) &&
-             levels_.at(reader) <= levels_.at(&control);
+      return reader != nullptr && !is_opaque(*reader) && levels_.at(reader) <= levels_.at(&control);
     };
     const std::vector<const Node*>& readers = readers_.at(operand);
     const auto known = buffers_.find(operand);
@@ -237,6 +240,38 @@ class GraphLowering {
 
   Argument expendable_copy(const Node& control, Value operand) {
     return {may_consume(control, operand) ? buffer_of(operand) : store(within(operand)), true};
+  }
+
+  Entry prepare(Node& node) {
+    if (node.as<Plugin>() != nullptr) {
+      return prepare_plugin(node);
+    }
+    return node.as<If>() != nullptr ? prepare_if(node) : prepare_loop(node);
+  }
+
+  Entry prepare_plugin(Node& node) {
+    Entry entry{&node};
+    for (const Value operand : node.operands) {
+      const auto* const constant = operand.produced_by<Constant>();
+      entry.arguments.push_back(
+          {constant != nullptr ? assembly_.add_constant(constant->value) : buffer_of(operand)});
+    }
+    return entry;
+  }
+
+  void lower_plugin(const Entry& entry, const std::vector<int>& targets) {
+    std::vector<int> operands(entry.arguments.size());
+    std::ranges::transform(entry.arguments, operands.begin(), &Argument::buffer);
+    const Values outputs = graph_.output_values();
+    std::vector<int> results;
+    for (const TensorType& type : entry.node->results) {
+      const Value result{entry.node, count_of(results)};
+      const auto place = std::ranges::find(outputs, result) - outputs.begin();
+      const bool is_output = place < count_of(outputs) && assembly_.is_output(targets[place]);
+      results.push_back(is_output ? targets[place] : assembly_.add_buffer(type));
+      buffers_[result] = results.back();
+    }
+    assembly_.call_plugin(*entry.node, operands, results);
   }
 
   Entry prepare_loop(Node& node) {

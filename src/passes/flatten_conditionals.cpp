@@ -18,7 +18,7 @@ bool is_trivial(const Graph& branch) {
         node->operands.empty() || node->as<View>() != nullptr || node->as<Extent>() != nullptr;
     const bool is_light = node->as<Elementwise>() != nullptr || node->as<Cast>() != nullptr ||
                           node->as<Gather>() != nullptr || node->as<Concat>() != nullptr;
-    if (!moves && !is_light) {
+    if (is_opaque(*node) || (!moves && !is_light)) {
       return false;
     }
     // A size that depends on data is taken for that of a short list, as of detections.

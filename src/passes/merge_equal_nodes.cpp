@@ -24,7 +24,7 @@ std::string identity_key(const Node& node) {
 void merge_equal_nodes(Graph& graph) {
   std::unordered_map<std::string, Node*> seen;
   graph.replace_nodes([&](Node& node) -> std::optional<Value> {
-    if (node.as<Input>() != nullptr || is_control(node)) {
+    if (node.as<Input>() != nullptr || is_opaque(node)) {
       return std::nullopt;
     }
     const auto [earlier, is_new] = seen.try_emplace(identity_key(node), &node);

@@ -253,10 +253,10 @@ struct PaddedNode {
     return builder.add(op, {padding.fitted(operands[0], shape), operands[1], slice});
   }
 
-  /// If and Loop.
+  /// If, Loop and Plugin.
   template <typename Nesting>
   Value operator()(const Nesting& /*op*/) const {
-    fail_invariant("nested graphs are padded by themselves");
+    fail_invariant("ops with several results are padded by themselves");
   }
 };
 
@@ -298,8 +298,47 @@ class Padder {
       copies_[&node] = pad_nested(builder_, padding_, node, operands);
       return;
     }
+    if (const auto* const plugin = node.as<Plugin>()) {
+      copies_[&node] = pad_plugin(*plugin, node, operands);
+      return;
+    }
     const PaddedNode padded{builder_, padding_, node, operands, padding_.bounds(node.shape())};
     copies_[&node] = {padding_.fitted(std::visit(padded, node.op), padded.shape)};
+  }
+
+  /// The elements of `padded`, laid out anew. `from` and `to` are the shapes by which they are
+  /// counted: one is the real shape, and the other that of its bounds.
+  Value repacked(Value padded, const Shape& from, const Shape& to) {
+    const Shape shape = padded.shape();
+    if (shape.empty() || std::equal(from.begin() + 1, from.end(), to.begin() + 1)) {
+      return padded;
+    }
+    const Expr offset = linearize(index_variables(shape), to);
+    IndexMap map{shape, delinearize(offset, from)};
+    map.require_within(shape);
+    return padding_.viewed(padded, map, shape, 0);
+  }
+
+  /// A plugin knows nothing of padding, so it gets its real elements side by side.
+  Values pad_plugin(Plugin op, const Node& node, Values operands) {
+    Values extents;
+    for (int number = 0; number < count_of(operands); ++number) {
+      const Shape& real = node.operands[number].shape();
+      const Shape room = padding_.bounds(real);
+      operands[number] = repacked(padding_.fitted(operands[number], room), real, room);
+      for (const Expr& extent : real) {
+        extents.push_back(unsqueeze(builder_, padding_.scalar(extent), {0}));
+      }
+    }
+    operands.push_back(concatenate(builder_, extents, 0));
+    for (const TensorType& result : node.results) {
+      op.rooms.push_back({result.element, padding_.bounds(result.shape)});
+    }
+    Values results = add_all(builder_, op, operands);
+    for (int port = 0; port < count_of(results); ++port) {
+      results[port] = repacked(results[port], op.rooms[port].shape, node.results[port].shape);
+    }
+    return results;
   }
 
   SizeReport add_outputs(const Graph& graph) {

@@ -187,6 +187,8 @@ Interval SizeRanges::of_results(const Node& node, int depth) {
     found = of_totals(reduce->combine, node.operands[0], reduce->axes, depth);
   } else if (const auto* const scan = node.as<Scan>()) {
     found = of_totals(scan->combine, node.operands[0], {scan->axis}, depth);
+  } else if (node.as<Plugin>() != nullptr) {
+    found = everything;
   } else if (const auto* const sort = node.as<Sort>()) {
     found = {0, of(node.operands[0].shape()[sort->axis]).high - 1};
   }

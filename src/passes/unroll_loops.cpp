@@ -27,8 +27,8 @@ int64_t size_with_nested(const Graph& graph) {
 }
 
 bool is_cheap_to_evaluate(const Graph& graph) {
-  return !has_control(graph) && std::ranges::all_of(graph.nodes(), [](const auto& node) {
-    return is_bound(node->op) && is_static(node->shape()) &&
+  return std::ranges::all_of(graph.nodes(), [](const auto& node) {
+    return !is_opaque(*node) && is_bound(node->op) && is_static(node->shape()) &&
            element_count(node->shape()).constant() <= max_counter_elements;
   });
 }

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/scalar_math.h"
+#include "ir/plugin.h"
 #include "ir/rearrange.h"
 #include "reference/selection.h"
 
@@ -315,6 +316,29 @@ struct Evaluator {
   Tensors operator()(const If& op) const {
     const Subgraph& branch = operands[0].values<bool>()[0] ? op.then_branch : op.else_branch;
     return evaluate(*branch, {operands.begin() + 1, operands.end()});
+  }
+
+  Tensors operator()(const Plugin& op) const {
+    if (!op.instance->has_cpu()) {
+      throw error("the plugin '{}' has no CPU function", op.instance->spec().name);
+    }
+    Types types;
+    Tensors tensors = operands;
+    for (const Tensor& operand : operands) {
+      types.push_back({operand.type(), to_shape(operand.shape())});
+    }
+    const Types results = op.infer(types);
+    for (const TensorType& result : results) {
+      tensors.emplace_back(result.element, to_extents(result.shape));
+    }
+    const BoundPlugin plugin(op, types, results, {});
+    tensors.emplace_back(DataType::u8, Extents{plugin.workspace_bytes()});
+    std::vector<void*> addresses;
+    for (Tensor& tensor : tensors) {
+      addresses.push_back(tensor.data());
+    }
+    plugin.run_cpu(addresses);
+    return {tensors.begin() + count_of(operands), tensors.end() - 1};
   }
 
   Tensors operator()(const Loop& op) const {

@@ -159,8 +159,8 @@ std::optional<std::vector<Expr>> symbolic_value(Value value) {
 std::optional<Value> fold_constants(Builder& builder, const Node& node) {
   const bool is_leaf = node.operands.empty() && node.as<Iota>() == nullptr;
   if (is_leaf || node.as<Extent>() != nullptr || node.results.size() != 1 ||
-      node.as<Loop>() != nullptr || !std::ranges::all_of(node.operands, is_constant) ||
-      !is_bound(node.op)) {
+      node.as<Loop>() != nullptr || node.as<Plugin>() != nullptr ||
+      !std::ranges::all_of(node.operands, is_constant) || !is_bound(node.op)) {
     return std::nullopt;
   }
   int64_t stored = 0;

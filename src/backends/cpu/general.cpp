@@ -5,6 +5,8 @@
 #include "backends/cpu/line_routine.h"
 #include "base/scalar_math.h"
 
+#include "ir/plugin.h"
+
 namespace tenon::cpu {
 namespace {
 
@@ -165,9 +167,37 @@ class ScanRoutine : public LineRoutine {
   std::size_t size_;
 };
 
+/// One task, which the pool leaves to the calling thread.
+class PluginRoutine : public Routine {
+ public:
+  PluginRoutine(const Kernel& kernel, const PluginCall& problem)
+      : plugin_(problem.plugin), buffers_(plugin_buffers(kernel)) {
+    if (!plugin_->instance().has_cpu()) {
+      throw error("the plugin '{}' has no CPU function", plugin_->instance().spec().name)
+          .hint("run it on a GPU, with --device cuda")
+          .in(describe(kernel.sources));
+    }
+    set_task_count(1);
+    reserve(count_of(buffers_) * int64_t{sizeof(void*)});
+  }
+
+  void run(int64_t /*task*/, Addresses buffers, std::byte* scratch) const override {
+    const std::span addresses(reinterpret_cast<void**>(scratch), buffers_.size());
+    std::ranges::transform(buffers_, addresses.begin(), [&](int own) { return buffers[own]; });
+    plugin_->run_cpu(addresses);
+  }
+
+ private:
+  std::shared_ptr<const BoundPlugin> plugin_;
+  std::vector<int> buffers_;
+};
+
 }  // namespace
 
 std::unique_ptr<Routine> make_general_routine(const Job& job) {
+  if (const auto* const problem = std::get_if<PluginCall>(&job.kernel.problem)) {
+    return std::make_unique<PluginRoutine>(job.kernel, *problem);
+  }
   if (std::holds_alternative<Pointwise>(job.kernel.problem)) {
     return std::make_unique<PointwiseRoutine>(job, with_long_rows(job.kernel.result));
   }

@@ -166,13 +166,8 @@ void KernelGraph::add_test(Chain& chain, Condition condition, int flag) const {
 }
 
 std::vector<void*> KernelGraph::pointers_of(std::size_t step) const {
-  const ResidentLaunch& resident = *steps_[step].resident;
   std::vector<void*> pointers;
-  for (const Argument& argument : resident.launch->arguments) {
-    void* const constant = resident.constants[pointers.size()];
-    void* const start = constant != nullptr ? constant : addresses_[argument.buffer];
-    pointers.push_back(static_cast<std::byte*>(start) + argument.byte_offset);
-  }
+  steps_[step].resident->find_pointers(addresses_, pointers);
   return pointers;
 }
 
@@ -280,29 +275,6 @@ void KernelGraph::update_kernel(std::size_t step) {
 
 void KernelGraph::launch(Handle stream) const {
   check(driver().launch_graph(instance_.get(), stream), "start a run");
-}
-
-std::vector<double> KernelGraph::time(Handle stream, int count) const {
-  std::vector<std::pair<Resource, Resource>> events(count);
-  for (auto& [start, stop] : events) {
-    start = device_.make_event();
-    stop = device_.make_event();
-  }
-  // The first launch uploads the graph, and keeps the GPU busy while the others are queued.
-  launch(stream);
-  for (const auto& [start, stop] : events) {
-    check(driver().record_event(start.get(), stream), "record an event");
-    launch(stream);
-    check(driver().record_event(stop.get(), stream), "record an event");
-  }
-  check(driver().synchronize_stream(stream), "finish a run");
-  std::vector<double> times;
-  for (const auto& [start, stop] : events) {
-    float milliseconds = 0;
-    check(driver().elapsed_milliseconds(&milliseconds, start.get(), stop.get()), "tell the time");
-    times.push_back(1000.0 * milliseconds);
-  }
-  return times;
 }
 
 }  // namespace tenon::cuda

@@ -37,8 +37,6 @@ class KernelGraph {
   /// Patches the kernels that follow the batch, so that they start just the blocks that it needs.
   void set_share(Share share);
   void launch(Handle stream) const;
-  /// The microseconds of each of `count` launches, by events.
-  std::vector<double> time(Handle stream, int count) const;
 
  private:
   /// A step's library call and its kernel. Either may be null.

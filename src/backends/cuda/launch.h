@@ -60,6 +60,14 @@ struct LibraryPart {
   Open open;
 };
 
+/// A call of a plugin, in the place of a kernel. Its arguments are its `plugin_buffers`.
+struct PluginPart {
+  std::shared_ptr<const BoundPlugin> plugin;
+  int operand_count;
+  /// Of each argument.
+  Extents bytes;
+};
+
 /// A kernel's work as equal bands along the outermost axis of its result, in the order of its
 /// blocks.
 struct Bands {
@@ -70,7 +78,7 @@ struct Bands {
 
 /// A kernel's source and how to start it. Nothing from the model's text is in the source.
 struct Launch {
-  /// Empty if a library does all the work.
+  /// Empty if a library or a plugin does all the work.
   std::string source;
   std::vector<Argument> arguments;
   int64_t blocks = 1;
@@ -79,6 +87,7 @@ struct Launch {
   std::optional<TensorMap> tensor_map;
   Bands bands;
   std::optional<LibraryPart> library;
+  std::optional<PluginPart> plugin;
 };
 
 /// What a tactic is made from.

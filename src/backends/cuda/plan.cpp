@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/corners.h"
-#include "backends/cuda/kernel_graph.h"
+#include "backends/cuda/sequence.h"
 #include "backends/cuda/setting.h"
 #include "backends/cuda/staging.h"
 #include "base/stopwatch.h"
@@ -76,8 +76,8 @@ class CudaExecutor : public Executor {
         device_(*plan_->setting().device),
         schedule_(*plan_->setting().schedule),
         workspace_(device_, schedule_),
-        graph_(device_, plan_->setting().target.has_overlap(), plan_->steps(),
-               workspace_.addresses(), plan_->loops()),
+        sequence_(device_, plan_->setting().target.has_overlap(), plan_->steps(),
+                  workspace_.addresses(), plan_->loops()),
         staging_(device_, schedule_, workspace_),
         edges_(schedule_.input_count + schedule_.output_count()),
         portion_(whole_of(schedule_)) {}
@@ -86,13 +86,13 @@ class CudaExecutor : public Executor {
     const Device::Scope scope(device_);
     portion_ = portion;
     has_new_extents_ = true;
-    graph_.set_share(portion.share);
+    sequence_.set_share(portion.share);
   }
 
   void run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
     const Device::Scope scope(device_);
     take_inputs(inputs, staging_.edges());
-    graph_.launch(workspace_.stream());
+    sequence_.launch(workspace_.stream());
     staging_.download(outputs, portion_, staging_.edges());
   }
 
@@ -113,15 +113,15 @@ class CudaExecutor : public Executor {
       }
     }
     const Device::Scope scope(device_);
-    graph_.move_buffers(edges_);
-    graph_.launch(stream);
+    sequence_.move_buffers(edges_);
+    sequence_.launch(stream);
   }
 
   std::vector<double> time(std::span<const void* const> inputs, std::span<void* const> outputs,
                            int count) override {
     const Device::Scope scope(device_);
     take_inputs(inputs, own_edges());
-    std::vector<double> times = graph_.time(workspace_.stream(), count);
+    std::vector<double> times = sequence_.time(workspace_.stream(), count);
     staging_.download(outputs, portion_, own_edges());
     return times;
   }
@@ -137,8 +137,8 @@ class CudaExecutor : public Executor {
     std::vector<double> times;
     double before = 0;
     for (auto last = steps.begin(); last != steps.end(); ++last) {
-      KernelGraph start(device_, plan_->setting().target.has_overlap(), {steps.begin(), last + 1},
-                        workspace_.addresses());
+      Sequence start(device_, plan_->setting().target.has_overlap(), {steps.begin(), last + 1},
+                     workspace_.addresses());
       start.set_share(portion_.share);
       const double total = median(start.time(workspace_.stream(), runs));
       times.push_back(total - std::exchange(before, total));
@@ -152,7 +152,7 @@ class CudaExecutor : public Executor {
   }
 
   void take_inputs(std::span<const void* const> inputs, std::span<void* const> edges) {
-    graph_.move_buffers(edges);
+    sequence_.move_buffers(edges);
     send_extents(workspace_.stream());
     staging_.upload(inputs, portion_);
   }
@@ -171,12 +171,12 @@ class CudaExecutor : public Executor {
   void enqueue_portion(std::span<const void* const> inputs, std::span<void* const> outputs,
                        Handle stream) {
     const Device::Scope scope(device_);
-    graph_.move_buffers(own_edges());
+    sequence_.move_buffers(own_edges());
     send_extents(stream);
     for (int input = 0; input < count_of(inputs); ++input) {
       pad(portion_.inputs[input], inputs[input], MemoryPlace::device, own_edges()[input], stream);
     }
-    graph_.launch(stream);
+    sequence_.launch(stream);
     for (int output = 0; output < count_of(outputs); ++output) {
       trim(portion_.outputs[output], own_edges()[schedule_.input_count + output], outputs[output],
            MemoryPlace::device, stream);
@@ -187,7 +187,7 @@ class CudaExecutor : public Executor {
   const Device& device_;
   const Schedule& schedule_;
   Workspace workspace_;
-  KernelGraph graph_;
+  Sequence sequence_;
   Staging staging_;
   /// The caller's inputs and then outputs.
   std::vector<void*> edges_;

@@ -27,6 +27,16 @@ Tensor pack(const Tensor& original, const Packing& packing) {
 
 }  // namespace
 
+void ResidentLaunch::find_pointers(std::span<void* const> addresses,
+                                   std::vector<void*>& pointers) const {
+  pointers.clear();
+  for (const Argument& argument : launch->arguments) {
+    void* const constant = constants[pointers.size()];
+    void* const start = constant != nullptr ? constant : addresses[argument.buffer];
+    pointers.push_back(static_cast<std::byte*>(start) + argument.byte_offset);
+  }
+}
+
 Residency::Residency(const Device& device, const Schedule& schedule, SharedWeights& weights)
     : device_(device), schedule_(schedule), weights_(weights), stream_(device.make_stream()) {}
 

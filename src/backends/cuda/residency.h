@@ -23,6 +23,9 @@ struct ResidentLaunch {
   std::span<const std::byte> weights;
   /// Keeps the above alive.
   std::vector<Resource> resources;
+
+  /// Fills `pointers` with where its arguments are, given the buffers' addresses.
+  void find_pointers(std::span<void* const> addresses, std::vector<void*>& pointers) const;
 };
 
 /// Puts modules and constants on a device, each once for as long as a launch uses it.

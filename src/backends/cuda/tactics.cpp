@@ -69,6 +69,15 @@ void add_libraries(const Job& job, const Contraction& problem, std::vector<CudaT
   }
 }
 
+CudaTactic plugin_tactic(const Job& job, const PluginCall& problem) {
+  Launch launch{.plugin = PluginPart{problem.plugin, count_of(job.kernel.operands)}};
+  for (const int buffer : plugin_buffers(job.kernel)) {
+    launch.arguments.push_back({buffer});
+    launch.plugin->bytes.push_back(job.schedule.buffers[buffer].bytes());
+  }
+  return {{std::string(general_tactic), 1}, [launch] { return launch; }};
+}
+
 }  // namespace
 
 std::vector<CudaTactic> list_tactics(const Job& job) {
@@ -89,6 +98,7 @@ std::vector<CudaTactic> list_tactics(const Job& job) {
           [&](const ContractionThenStencil& problem) {
             return Families{chain_tactics(job, problem)};
           },
+          [&](const PluginCall& problem) { return Families{Family{plugin_tactic(job, problem)}}; },
           [&](const auto& problem) {
             if constexpr (requires { selection_tactic(job, problem); }) {
               return Families{Family{selection_tactic(job, problem)}};

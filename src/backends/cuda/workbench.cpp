@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backends/cuda/kernel_graph.h"
+#include "backends/cuda/sequence.h"
 #include "backends/cuda/setting.h"
 #include "backends/cuda/workspace.h"
 #include "base/stopwatch.h"
@@ -34,8 +34,8 @@ class CudaWorkbench : public Workbench {
   }
 
   void run(const Candidate& candidate) override {
-    const KernelGraph graph = make_graph({{&resident(candidate), 0}});
-    graph.launch(workspace_.stream());
+    const Sequence sequence = make_sequence({{&resident(candidate), 0}});
+    sequence.launch(workspace_.stream());
     workspace_.synchronize();
   }
 
@@ -47,7 +47,7 @@ class CudaWorkbench : public Workbench {
       for (int stage = 0; stage < length; ++stage) {
         steps.push_back({&resident(candidate), stage});
       }
-      return std::ranges::min(make_graph(steps).time(workspace_.stream(), launches)) / length;
+      return std::ranges::min(make_sequence(steps).time(workspace_.stream(), launches)) / length;
     };
     constexpr double long_kernel_microseconds = 60;
     const double rough = time_chain(2, 1);
@@ -65,7 +65,7 @@ class CudaWorkbench : public Workbench {
     constexpr double budget_microseconds = 3000;
     const auto launches =
         static_cast<int>(std::clamp(budget_microseconds / last_total_, 3.0, 15.0));
-    last_total_ = median(make_graph(steps).time(workspace_.stream(), launches));
+    last_total_ = median(make_sequence(steps).time(workspace_.stream(), launches));
     return last_total_;
   }
 
@@ -92,7 +92,7 @@ class CudaWorkbench : public Workbench {
     return resident_.at(candidate);
   }
 
-  KernelGraph make_graph(std::vector<Step> steps) const {
+  Sequence make_sequence(std::vector<Step> steps) const {
     return {*setting_.device, setting_.target.has_overlap(), std::move(steps),
             workspace_.addresses()};
   }

@@ -57,28 +57,45 @@ StoredTensor read_tensor(TensorMessage& message) {
   return {listed.size() == 0 && count > 0 ? Tensor(type, {1}) : listed, shape};
 }
 
-AttributeValue read_list(const AttributeMessage::List& list) {
+template <typename Items, typename Read>
+auto read_each(Items&& items, const Read& read) {  // NOLINT(*-missing-std-forward): const or not
+  std::vector<decltype(read(*items.begin()))> values;
+  values.reserve(items.size());
+  for (auto&& item : items) {
+    values.push_back(read(item));
+  }
+  return values;
+}
+
+AttributeValue read_list(AttributeMessage::List& list) {
+  if (list.type_size() > 0) {
+    return read_each(list.type(), [](int type) { return read_type(ElementType(type)); });
+  }
+  if (list.shape_size() > 0) {
+    return read_each(list.shape(), read_shape);
+  }
+  if (list.tensor_size() > 0) {
+    return read_each(*list.mutable_tensor(), read_tensor);
+  }
+  if (list.b_size() > 0) {
+    return std::vector<bool>(list.b().begin(), list.b().end());
+  }
   if (list.s_size() > 0) {
     return std::vector<std::string>(list.s().begin(), list.s().end());
   }
   if (list.func_size() > 0) {
-    std::vector<std::string> names;
-    for (const auto& function : list.func()) {
-      names.push_back(function.name());
-    }
-    return names;
+    return read_each(list.func(), [](const auto& function) { return function.name(); });
   }
   if (list.f_size() > 0) {
     return std::vector<double>(list.f().begin(), list.f().end());
   }
-  return list.b_size() > 0 ? Extents(list.b().begin(), list.b().end())
-                           : Extents(list.i().begin(), list.i().end());
+  return Extents(list.i().begin(), list.i().end());
 }
 
 AttributeValue read_attribute(AttributeMessage& message) {
   switch (message.value_case()) {
     case AttributeMessage::kList:
-      return read_list(message.list());
+      return read_list(*message.mutable_list());
     case AttributeMessage::kS:
       return message.s();
     case AttributeMessage::kI:
@@ -98,6 +115,14 @@ AttributeValue read_attribute(AttributeMessage& message) {
     default:
       throw error("it has no value of a kind that Tenon reads");
   }
+}
+
+AttributeValue read_or_keep(AttributeMessage& message) {
+  AttributeValue value = read_or_defer([&] { return read_attribute(message); });
+  if (auto* const unreadable = std::get_if<Unreadable>(&value)) {
+    unreadable->original = message.SerializeAsString();
+  }
+  return value;
 }
 
 /// Before GraphDef version 22, a placeholder's empty shape meant "unknown", not "scalar".
@@ -124,8 +149,9 @@ ModelNode read_node(NodeMessage& message) {
     if (const auto& strings = entry.value().tensor().string_val(); !strings.empty()) {
       node.attributes[string_elements] = std::vector<std::string>(strings.begin(), strings.end());
     }
-    node.attributes[entry.key()] =
-        read_or_defer([&] { return read_attribute(*entry.mutable_value()); });
+    // TensorFlow lets pass an attribute that it does not know if it starts with an underscore.
+    const std::string name = entry.key().substr(entry.key().starts_with("_tenon.") ? 1 : 0);
+    node.attributes[name] = read_or_keep(*entry.mutable_value());
   }
   return node;
 }
@@ -186,16 +212,21 @@ void parse_message(std::string_view bytes, Encoding encoding, std::string_view f
   }
 }
 
-DataType read_type(ElementType type) {
-  static const std::map<ElementType, DataType> known{
+const std::vector<std::pair<ElementType, DataType>>& element_types() {
+  static const std::vector<std::pair<ElementType, DataType>> known{
       {DT_HALF, DataType::f16},     {DT_BFLOAT16, DataType::bf16}, {DT_FLOAT, DataType::f32},
       {DT_DOUBLE, DataType::f64},   {DT_INT8, DataType::i8},       {DT_INT16, DataType::i16},
       {DT_INT32, DataType::i32},    {DT_INT64, DataType::i64},     {DT_UINT8, DataType::u8},
       {DT_UINT16, DataType::u16},   {DT_UINT32, DataType::u32},    {DT_UINT64, DataType::u64},
       {DT_BOOL, DataType::boolean}, {DT_QINT8, DataType::i8},      {DT_QUINT8, DataType::u8},
       {DT_QINT16, DataType::i16},   {DT_QUINT16, DataType::u16},   {DT_QINT32, DataType::i32}};
-  const auto found = known.find(type);
-  if (found == known.end()) {
+  return known;
+}
+
+DataType read_type(ElementType type) {
+  const auto found =
+      std::ranges::find(element_types(), type, &std::pair<ElementType, DataType>::first);
+  if (found == element_types().end()) {
     throw error("the element type {} ({}) is not supported", ElementType_Name(type),
                 static_cast<int>(type));
   }
@@ -224,6 +255,12 @@ ModelGraph read_graph(GraphMessage& graph) {
   }
   inline_calls(model, library);
   return model;
+}
+
+AttributeValue decode_attribute(std::string_view bytes) {
+  AttributeMessage message;
+  parse_message(bytes, Encoding::binary, "an attribute", message);
+  return read_or_keep(message);
 }
 
 ModelGraph read_graph_def(std::string_view bytes, Encoding encoding) {

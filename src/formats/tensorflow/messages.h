@@ -1,4 +1,4 @@
-// What the readers of TensorFlow's formats share.
+// What the readers and writers of TensorFlow's formats, and of UFF, share.
 #pragma once
 
 #include <string_view>
@@ -13,6 +13,10 @@ namespace tenon {
 void parse_message(std::string_view bytes, Encoding encoding, std::string_view format,
                    google::protobuf::Message& message);
 
+std::string serialize_message(const google::protobuf::Message& message, Encoding encoding);
+
+/// Where several stand for one of Tenon's, the plain one comes first.
+const std::vector<std::pair<tensorflow::ElementType, DataType>>& element_types();
 DataType read_type(tensorflow::ElementType type);
 Extents read_extents(const tensorflow::ShapeMessage& message);
 

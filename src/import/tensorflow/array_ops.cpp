@@ -94,6 +94,10 @@ Value import_concat(Builder& builder, const NodeReader& node) {
 }
 
 Value import_concat_v2(Builder& builder, const NodeReader& node) {
+  // Scripts that edit graphs write it so.
+  if (node.has_attribute("axis")) {
+    return concatenate(builder, node.inputs(), node.attribute<int64_t>("axis"));
+  }
   const int last = std::max(node.input_count() - 1, 1);
   return concatenate(builder, node.inputs(0, last), node.integer(last));
 }

@@ -1,8 +1,8 @@
 // TensorFlow's ops on the boxes of a detector.
 #include <cmath>
 
+#include "compose/crop.h"
 #include "compose/indexing.h"
-#include "compose/resize.h"
 #include "compose/selection.h"
 #include "compose/sizes.h"
 #include "compose/suppression.h"
@@ -103,23 +103,6 @@ std::vector<Value> import_combined_suppression(Builder& builder, const NodeReade
           reduce(builder, F::add, cast(builder, found, DataType::i32), {1}, false)};
 }
 
-/// Where the `count` samples of each box lie along an image's axis, as [boxes, count].
-Formula sample_coordinates(Builder& builder, Value boxes, int axis, const Expr& extent,
-                           const Expr& count) {
-  const Formula start(builder, slice(builder, boxes, 1, {axis, 1}));
-  const Formula end(builder, slice(builder, boxes, 1, {axis + 2, 1}));
-  const Formula last = real_extent(builder, extent - 1);
-  const Formula steps = real_extent(builder, count - 1);
-  // The last bit decides whether a sample on the edge is inside. A clamp that changes nothing keeps
-  // a compiler from fusing a product into the sum, which would round differently.
-  const auto rounded = [](Formula product) {
-    return product.call(F::max, std::numeric_limits<float>::lowest());
-  };
-  const Formula spread = rounded(start * last) +
-                         rounded(real_positions(builder, count) * ((end - start) * last / steps));
-  return where(steps < 1.0, (start + end) * 0.5 * last, spread);
-}
-
 Value import_crop_and_resize(Builder& builder, const NodeReader& node) {
   const Value image = cast(builder, node.input(0), DataType::f32);
   const Value boxes = node.input(1);
@@ -134,45 +117,8 @@ Value import_crop_and_resize(Builder& builder, const NodeReader& node) {
   }
   builder.require_equal(boxes.shape()[1], 4, failure);
   builder.require_equal(boxes.shape()[0], node.input(2).shape()[0], failure);
-  const Shape& from = image.shape();
-  const Formula y(builder,
-                  unsqueeze(builder, sample_coordinates(builder, boxes, 0, from[1], size[0]), {2}));
-  const Formula x(builder,
-                  unsqueeze(builder, sample_coordinates(builder, boxes, 1, from[2], size[1]), {1}));
-
-  const Value pixels = reshape(builder, image, {from[0] * from[1] * from[2], from[3]});
-  const auto whole = [&](Value number) {
-    return Formula(builder, cast(builder, number, DataType::i64));
-  };
-  const Value owners =
-      builder.view(node.input(2), {{boxes.shape()[0], 1, 1}, {Expr::index(0, boxes.shape()[0])}});
-  const Formula first_rows = whole(owners) * dimension_value(builder, from[1]);
-  const auto pixel = [&](Value row, Value column) {
-    const Value offsets =
-        (first_rows + whole(row)) * dimension_value(builder, from[2]) + whole(column);
-    return Formula(builder, builder.add(Gather{0}, {pixels, offsets}));
-  };
-  const auto in_channels = [&](Value value) {
-    return Formula(builder, unsqueeze(builder, value, {3}));
-  };
-  const auto nearest = [](Formula at) {
-    const Formula below = at.call(F::floor);
-    return where(at - below < 0.5, below, below + 1.0);
-  };
-  const auto interpolated = [&](Formula at, const auto& sample) {
-    const Formula below = at.call(F::floor);
-    const Formula low = sample(below);
-    return low + (sample(at.call(F::ceil)) - low) * in_channels(at - below);
-  };
-  const auto along_row = [&](Value row) {
-    return interpolated(x, [&](Value column) { return pixel(row, column); });
-  };
-  const auto is_outside = [&](Formula at, const Expr& extent) {
-    return (at < 0.0).call(F::logical_or, real_extent(builder, extent - 1) < at);
-  };
-  return where(in_channels(is_outside(y, from[1]).call(F::logical_or, is_outside(x, from[2]))),
-               builder.scalar(DataType::f32, node.attribute_or("extrapolation_value", 0.0)),
-               method == "nearest" ? pixel(nearest(y), nearest(x)) : interpolated(y, along_row));
+  return crop_and_resize(builder, crop_source(builder, image, node.input(2)), boxes, size,
+                         {method == "nearest", node.attribute_or("extrapolation_value", 0.0)});
 }
 
 }  // namespace

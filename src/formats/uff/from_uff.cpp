@@ -1,0 +1,538 @@
+// UFF's ops as TensorFlow's, and guesses at what NVIDIA's converter left out.
+#include <algorithm>
+#include <set>
+
+#include "formats/edit.h"
+#include "formats/uff/functions.h"
+#include "formats/uff/uff.h"
+
+namespace tenon {
+namespace {
+
+/// One node's fields.
+class Fields {
+ public:
+  explicit Fields(ModelNode node) : node_(std::move(node)) {}
+
+  bool has(std::string_view name) const { return node_.attributes.contains(name); }
+
+  template <typename T>
+  const T& get(std::string_view name) const {
+    return required_attribute<T>(node_, name);
+  }
+
+  template <typename T>
+  T get(std::string_view name, const T& otherwise) const {
+    return has(name) ? get<T>(name) : otherwise;
+  }
+
+  double real(std::string_view name) const {
+    const auto* const whole = node_.find_attribute<int64_t>(name);
+    return whole != nullptr ? static_cast<double>(*whole) : get<double>(name);
+  }
+
+  std::string order(std::size_t operand, const char* otherwise) const {
+    const Names orders = get(operand_orders, Names{});
+    return operand < orders.size() ? orders[operand] : otherwise;
+  }
+
+  bool is_channels_last() const {
+    const std::string image = order(0, "0+1");
+    if (image != "0+1" && image != "01+" && image != "01") {
+      throw error("its image is neither channels-first nor channels-last");
+    }
+    return image != "01+";
+  }
+
+  /// A list with an entry for each of `rank` spatial axes, or none.
+  Extents spatial(std::string_view name, std::size_t rank, int64_t otherwise) const {
+    Extents values = get(name, Extents{});
+    if (!values.empty() && values.size() != rank) {
+      throw error("its {} is {}; expected {} entries", name, values, rank);
+    }
+    values.resize(rank, otherwise);
+    return values;
+  }
+
+  /// With entries for the batch and the channels too.
+  Extents per_axis(Extents values, int64_t others) const {
+    values.insert(is_channels_last() ? values.end() : values.begin(), others);
+    values.insert(values.begin(), others);
+    return values;
+  }
+
+  /// A pair for each axis. Empty if there is no explicit padding.
+  Extents padding(std::size_t rank) const {
+    const Extents amounts = per_axis(spatial("padding", rank, 0), 0);
+    Extents pairs;
+    for (const int64_t amount : amounts) {
+      pairs.insert(pairs.end(), 2, amount);
+    }
+    return pads_to_same() || amounts == Extents(rank + 2, 0) ? Extents{} : pairs;
+  }
+
+  bool pads_to_same() const {
+    const auto mode = get<std::string>("implicit_padding", "");
+    if (!mode.empty() && mode != "same") {
+      throw error("the implicit padding '{}' is not known", mode);
+    }
+    return !mode.empty();
+  }
+
+  AttributeMap window(std::size_t rank) const {
+    const std::string letters = rank == 3 ? "DHW" : "HW";
+    return {{"data_format", is_channels_last() ? "N" + letters + "C" : "NC" + letters},
+            {"strides", per_axis(spatial("strides", rank, 1), 1)},
+            {"padding", std::string(pads_to_same() ? "SAME" : "VALID")}};
+  }
+
+ private:
+  ModelNode node_;
+};
+
+std::string function_op(const std::string& op, const std::string& function) {
+  for (const UffFunction& row : uff_functions) {
+    // The old converter meant to send Pow to Unary.
+    if (row.function == function && (row.op == op || function == "pow")) {
+      return std::string(row.tensorflow_op);
+    }
+  }
+  return fmt::format("{} '{}'", op, function);
+}
+
+class Translator {
+ public:
+  Translator(ModelGraph& model, bool is_lossy)
+      : model_(model), index_(model), maker_(model), is_lossy_(is_lossy) {
+    for (const ModelNode& node : model.nodes) {
+      is_custom_.push_back(node.op.starts_with('_'));
+    }
+  }
+
+  void run() {
+    for (ModelNode& node : model_.nodes) {
+      located(location_of(node), [&] { translate(node); });
+    }
+    if (is_lossy_) {
+      mark_lost_ports();
+    }
+    std::erase_if(model_.nodes, [](const ModelNode& node) { return node.op == "MarkOutput"; });
+    maker_.finish();
+  }
+
+ private:
+  using Rule = void (Translator::*)(ModelNode&, const Fields&);
+
+  struct CoreOp {
+    /// Any more are control inputs, which lost their mark. Negative for any number.
+    int operands;
+    /// Null if TensorFlow's op has the same name and no attributes.
+    Rule rule;
+  };
+
+  void translate(ModelNode& node) {
+    static const std::map<std::string_view, CoreOp> core_ops{
+        {"Activation", {1, &Translator::function}},
+        {"ArgMax", {1, &Translator::position}},
+        {"ArgMin", {1, &Translator::position}},
+        {"BatchNorm", {5, &Translator::batch_norm}},
+        {"Binary", {2, &Translator::function}},
+        {"Concat", {-1, &Translator::concat}},
+        {"Conv", {2, &Translator::conv}},
+        {"ConvTranspose", {3, &Translator::conv}},
+        {"ExpandDims", {1, &Translator::axis_operand}},
+        {"Flatten", {1, &Translator::flatten}},
+        {"FullyConnected", {2, &Translator::product}},
+        {"Gather", {2, nullptr}},
+        {"GatherV2", {2, &Translator::axis_operand}},
+        {"Identity", {1, nullptr}},
+        {"LRN", {1, &Translator::response_norm}},
+        {"LeakyRelu", {1, &Translator::leaky_relu}},
+        {"MarkOutput", {-1, &Translator::mark_output}},
+        {"Pad", {2, nullptr}},
+        {"Pool", {1, &Translator::pool}},
+        {"Reduce", {1, &Translator::reduce}},
+        {"Reshape", {2, &Translator::reshape}},
+        {"Shape", {1, &Translator::shape}},
+        {"Softmax", {1, nullptr}},
+        {"Squeeze", {1, &Translator::squeeze}},
+        {"Stack", {-1, &Translator::stack}},
+        {"StridedSlice", {4, &Translator::strided_slice}},
+        {"Transpose", {1, &Translator::transpose}},
+        {"Unary", {1, &Translator::function}}};
+    const auto core = core_ops.find(node.op);
+    if (node.op == "Input") {
+      input(node);
+    } else if (node.op == "Const") {
+      node.inputs.clear();
+    } else if (node.op.starts_with('_')) {
+      custom(node);
+    } else if (core != core_ops.end()) {
+      const auto [operands, rule] = core->second;
+      if (count_of(node.inputs) < std::max(operands, 1)) {
+        throw error("it has {} inputs, which are too few", node.inputs.size());
+      }
+      node.inputs.resize(operands < 0 ? node.inputs.size() : operands);
+      const Fields fields({.attributes = std::exchange(node.attributes, {})});
+      if (rule != nullptr) {
+        (this->*rule)(node, fields);
+      }
+    }
+  }
+
+  static void input(ModelNode& node) {
+    node.op = "Placeholder";
+    node.inputs.clear();
+    node.attributes.try_emplace("dtype", DataType::f32);
+    if (const auto* const extents = node.find_attribute<Extents>("shape")) {
+      node.attributes["shape"] =
+          declared_shape(extents->empty() ? std::nullopt : std::optional(*extents));
+    }
+    node.attributes[loose_shape] = std::string();
+  }
+
+  void custom(ModelNode& node) const {
+    node.op.erase(0, 1);
+    for (const char* const name : {"shape", "element_shape"}) {
+      if (const auto* const extents = is_lossy_ ? node.find_attribute<Extents>(name) : nullptr) {
+        node.attributes[name] =
+            declared_shape(extents->empty() ? std::nullopt : std::optional(*extents));
+      }
+    }
+  }
+
+  /// A reader that names a port shows that the file's writer kept them.
+  void mark_lost_ports() {
+    std::vector<bool> lost = is_custom_;
+    for (const ModelNode& node : model_.nodes) {
+      for (const std::string& name : node.op != "MarkOutput" ? node.inputs : Names{}) {
+        const std::optional<TensorReference> tensor = index_.find(name);
+        if (tensor && name != model_.nodes[tensor->node].name) {
+          lost[tensor->node] = false;
+        }
+      }
+    }
+    for (std::size_t number = 0; number < lost.size(); ++number) {
+      if (lost[number]) {
+        model_.nodes[number].attributes[lost_ports] = true;
+      }
+    }
+  }
+
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): the table holds members
+  void mark_output(ModelNode& node, const Fields&) {
+    for (const std::string& output : node.inputs) {
+      if (std::ranges::count(model_.outputs, output) == 0) {
+        model_.outputs.push_back(output);
+      }
+    }
+    model_.output_keys[node.name] = node.inputs.front();
+  }
+
+  void function(ModelNode& node, const Fields& fields) {
+    node.op = function_op(node.op, fields.get<std::string>("func"));
+  }
+
+  void axis_operand(ModelNode& node, const Fields& fields) {
+    node.inputs.push_back(maker_.integer(node.name, fields.get<int64_t>("axis", 0)));
+  }
+
+  void position(ModelNode& node, const Fields& fields) {
+    axis_operand(node, fields);
+    node.attributes["output_type"] = DataType::i64;
+  }
+
+  void shape(ModelNode& node, const Fields&) { node.attributes["out_type"] = DataType::i32; }
+
+  void concat(ModelNode& node, const Fields& fields) {
+    node.op = "ConcatV2";
+    const bool joins_custom = std::ranges::any_of(node.inputs, [&](const std::string& name) {
+      const std::optional<TensorReference> tensor = index_.find(name);
+      return tensor && is_custom_[tensor->node];
+    });
+    if (fields.has(joins_all_results) || (is_lossy_ && joins_custom)) {
+      node.attributes["axis"] = fields.get<int64_t>("axis");
+    } else {
+      axis_operand(node, fields);
+    }
+  }
+
+  void stack(ModelNode& node, const Fields& fields) {
+    node.op = "Pack";
+    node.attributes["axis"] = fields.get<int64_t>("axis", 0);
+  }
+
+  void squeeze(ModelNode& node, const Fields& fields) {
+    node.attributes["squeeze_dims"] = fields.get("axes", Extents{});
+  }
+
+  void transpose(ModelNode& node, const Fields& fields) {
+    node.inputs.push_back(maker_.integers(node.name, fields.get<Extents>("permutation")));
+  }
+
+  void strided_slice(ModelNode& node, const Fields& fields) {
+    for (const char* const mask : {"begin_mask", "end_mask", "shrink_axis_mask"}) {
+      node.attributes[mask] = fields.get<int64_t>(mask, 0);
+    }
+  }
+
+  void flatten(ModelNode& node, const Fields&) {
+    const std::string batch = maker_.extents(node.name, node.inputs[0], {0});
+    node.op = "Reshape";
+    node.inputs.push_back(
+        maker_.add(node.name, "ConcatV2",
+                   {batch, maker_.integers(node.name, {-1}), maker_.integer(node.name, 0)}));
+  }
+
+  /// For TensorRT a 0 copied the input's extent, and no file of its time means an empty tensor.
+  void reshape(ModelNode& node, const Fields&) {
+    const Extents target = integers_behind(model_, index_, node.inputs[1]).value_or(Extents{});
+    if (!is_lossy_ || std::ranges::count(target, 0) == 0) {
+      return;
+    }
+    Extents axes;
+    Extents copies;
+    for (const int64_t extent : target) {
+      axes.push_back(extent == 0 ? count_of(axes) : 0);
+      copies.push_back(extent == 0 ? 1 : 0);
+    }
+    const std::string copied = maker_.add(
+        node.name, "Mul",
+        {maker_.extents(node.name, node.inputs[0], axes), maker_.integers(node.name, copies)});
+    node.inputs[1] = maker_.add(node.name, "Add", {maker_.integers(node.name, target), copied});
+  }
+
+  void reduce(ModelNode& node, const Fields& fields) {
+    function(node, fields);
+    node.inputs.push_back(maker_.integers(node.name, fields.get("axes", Extents{})));
+    if (fields.has("keepdims")) {
+      node.attributes["keep_dims"] = fields.get<bool>("keepdims");
+    }
+  }
+
+  void product(ModelNode& node, const Fields& fields) {
+    node.op = "MatMul";
+    node.attributes = {{"transpose_a", fields.order(0, "01") == "10"},
+                       {"transpose_b", fields.order(1, "10") == "01"}};
+  }
+
+  void leaky_relu(ModelNode& node, const Fields& fields) {
+    node.attributes["alpha"] = fields.real("alpha");
+  }
+
+  void response_norm(ModelNode& node, const Fields& fields) {
+    node.attributes = {{"depth_radius", fields.get<int64_t>("window_size")},
+                       {"alpha", fields.real("alpha")},
+                       {"beta", fields.real("beta")},
+                       {"bias", fields.real("k")}};
+  }
+
+  /// A graph that was frozen in training mode has no mean.
+  void batch_norm(ModelNode& node, const Fields& fields) {
+    const StoredTensor* const mean = constant_behind(model_, index_, node.inputs[3]);
+    node.op = "FusedBatchNorm";
+    node.attributes = {{"data_format", std::string(fields.is_channels_last() ? "NHWC" : "NCHW")},
+                       {"epsilon", fields.real("epsilon")},
+                       {"is_training", mean != nullptr && mean->shape == Extents{0}}};
+  }
+
+  /// Explicit padding was a Pad of its own in the source, so its zeros take part.
+  void pool(ModelNode& node, const Fields& fields) {
+    const std::size_t rank = fields.get<Extents>("kernel").size() == 3 ? 3 : 2;
+    function(node, fields);
+    node.op += rank == 3 ? "3D" : "";
+    node.attributes = fields.window(rank);
+    node.attributes["ksize"] = fields.per_axis(fields.spatial("kernel", rank, 1), 1);
+    if (const Extents pairs = fields.padding(rank); !pairs.empty()) {
+      const Tensor amounts = Tensor::from({count_of(pairs) / 2, 2}, pairs).cast(DataType::i32);
+      node.inputs[0] =
+          maker_.add(node.name, "Pad", {node.inputs[0], maker_.constant(node.name, amounts)});
+    }
+  }
+  // NOLINTEND(readability-convert-member-functions-to-static)
+
+  void conv(ModelNode& node, const Fields& fields) {
+    const bool is_transposed = node.op == "ConvTranspose";
+    const char* const wanted = is_transposed ? "+01" : "+10";
+    const std::string order = fields.order(1, wanted);
+    const StoredTensor* const kernel = constant_behind(model_, index_, node.inputs[1]);
+    const bool is_solid = kernel != nullptr ? kernel->shape.size() == 5
+                                            : fields.get("strides", Extents{}).size() == 3;
+    const int rank = is_solid ? 3 : 2;
+    const Extents axes = kernel_axes(order, wanted, rank);
+    if (!std::ranges::is_sorted(axes)) {
+      node.inputs[1] =
+          maker_.add(node.name, "Transpose", {node.inputs[1], maker_.integers(node.name, axes)});
+    }
+    node.attributes = fields.window(rank);
+    node.attributes["dilations"] = fields.per_axis(fields.spatial("dilation", rank, 1), 1);
+    if (const Extents pairs = fields.padding(rank); !pairs.empty()) {
+      node.attributes["padding"] = std::string("EXPLICIT");
+      node.attributes["explicit_paddings"] = pairs;
+    }
+    if (is_transposed) {
+      node.op = is_solid ? "Conv3DBackpropInputV2" : "Conv2DBackpropInput";
+      std::swap(node.inputs[0], node.inputs[2]);
+      return;
+    }
+    // A depthwise kernel has all the channels, and a grouped one only those of one group.
+    const auto groups = fields.get<int64_t>("number_groups", 1);
+    const bool is_depthwise =
+        groups > 1 &&
+        (kernel == nullptr || (kernel->shape.size() == 4 && kernel->shape[axes[2]] == groups));
+    node.op = is_depthwise ? "DepthwiseConv2dNative" : fmt::format("Conv{}D", rank);
+  }
+
+  /// The permutation that takes a kernel from one order to another.
+  static Extents kernel_axes(const std::string& from, std::string_view to, int rank) {
+    if (!std::ranges::is_permutation(from, to)) {
+      throw error("its kernel's order is not that of a convolution");
+    }
+    Extents axes;
+    for (const char role : to) {
+      const auto place = static_cast<int64_t>(from.find(role));
+      const int64_t first = place + (from.find('+') < from.find(role) ? rank - 1 : 0);
+      for (int step = 0; step < (role == '+' ? rank : 1); ++step) {
+        axes.push_back(first + step);
+      }
+    }
+    return axes;
+  }
+
+  ModelGraph& model_;
+  TensorIndex index_;
+  NodeMaker maker_;
+  bool is_lossy_;
+  std::vector<bool> is_custom_;
+};
+
+/// Looks along the ops that keep a tensor's axes.
+class Neighbours {
+ public:
+  explicit Neighbours(const ModelGraph& model)
+      : model_(model), index_(model), readers_(readers_of(model, index_)) {}
+
+  const TensorIndex& index() const { return index_; }
+
+  /// The nodes that take the tensor as their first input or, if they pass it on, as any.
+  std::vector<int> after(int start, const std::function<bool(const ModelNode&)>& passes) const {
+    std::vector<int> found{start};
+    std::set<int> seen{start};
+    for (std::size_t next = 0; next < found.size(); ++next) {
+      const int source = found[next];
+      for (const int reader :
+           next == 0 || passes(model_.nodes[source]) ? readers_[source] : std::vector<int>{}) {
+        const ModelNode& node = model_.nodes[reader];
+        if ((passes(node) || index_.find(node.inputs[0]) == TensorReference{source, 0}) &&
+            seen.insert(reader).second) {
+          found.push_back(reader);
+        }
+      }
+    }
+    return {found.begin() + 1, found.end()};
+  }
+
+  /// The nodes that a tensor is an elementwise function of, its own included.
+  std::set<int> before(const std::string& name) const {
+    std::set<int> found;
+    for (Names pending{name}; !pending.empty();) {
+      const std::optional<TensorReference> tensor = index_.find(pending.back());
+      pending.pop_back();
+      if (tensor && found.insert(tensor->node).second &&
+          is_elementwise(model_.nodes[tensor->node])) {
+        std::ranges::copy(model_.nodes[tensor->node].inputs, std::back_inserter(pending));
+      }
+    }
+    return found;
+  }
+
+ private:
+  const ModelGraph& model_;
+  TensorIndex index_;
+  std::vector<std::vector<int>> readers_;
+};
+
+bool is_convolution(const ModelNode& node) {
+  return node.op == "Conv2D" || node.op == "DepthwiseConv2dNative";
+}
+
+/// Old files do not say whether a reduction keeps its axes. It does if a reader needs them, or if
+/// its result meets the tensor that it came from.
+void guess_kept_axes(ModelGraph& model, const Neighbours& neighbours, int number) {
+  ModelNode& node = model.nodes[number];
+  std::set<int> sources = neighbours.before(node.inputs[0]);
+  std::erase_if(sources, [&](int source) {
+    return constant_behind(model, neighbours.index(), model.nodes[source].name) != nullptr;
+  });
+  const auto needs_axes = [&](int reader) {
+    const ModelNode& other = model.nodes[reader];
+    const auto* const squeezed = other.find_attribute<Extents>("squeeze_dims");
+    const auto is_source = [&](const std::string& name) {
+      const std::optional<TensorReference> tensor = neighbours.index().find(name);
+      return tensor && sources.contains(tensor->node);
+    };
+    return other.attributes.contains("strides") || (squeezed != nullptr && !squeezed->empty()) ||
+           (is_elementwise(other) && std::ranges::any_of(other.inputs, is_source));
+  };
+  node.attributes["keep_dims"] =
+      std::ranges::any_of(neighbours.after(number, is_elementwise), needs_axes);
+}
+
+/// Scripts declared the shape that TensorRT wanted, which need not be the one that the graph has.
+void reread_input_shape(ModelGraph& model, const Neighbours& neighbours, int number) {
+  ModelNode& node = model.nodes[number];
+  const Extents declared = declared_extents(node).value_or(Extents{});
+  const std::vector<int> readers = neighbours.after(number, [](const ModelNode& reader) {
+    return is_elementwise(reader) || reader.op == "Pad" || reader.op.ends_with("Pool");
+  });
+  const auto first =
+      std::ranges::find_if(readers, [&](int one) { return is_convolution(model.nodes[one]); });
+  if (first == readers.end() || (declared.size() != 3 && declared.size() != 4)) {
+    return;
+  }
+  const ModelNode& conv = model.nodes[*first];
+  const auto* const format = conv.find_attribute<std::string>("data_format");
+  const StoredTensor* const kernel = constant_behind(model, neighbours.index(), conv.inputs.back());
+  if (format == nullptr || kernel == nullptr || kernel->shape.size() != 4 || kernel->shape[2] < 1) {
+    return;
+  }
+  Extents shape = declared;
+  shape.insert(shape.begin(), 4 - shape.size(), -1);
+  const int64_t channels = kernel->shape[2];
+  const int64_t groups = shape[3] / channels;
+  const bool fits_last = shape[3] < 0 || shape[3] == channels ||
+                         (conv.op == "Conv2D" && groups > 0 && shape[3] % channels == 0 &&
+                          kernel->shape[3] % groups == 0);
+  if (*format == "NHWC" && !fits_last && shape[1] == channels) {
+    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  }
+  if (shape != declared) {
+    node.attributes["shape"] = declared_shape(shape);
+    node.attributes[loose_shape] =
+        fmt::format("it declares {}, which does not fit '{}', so it is taken to be {}", declared,
+                    conv.name, shape);
+  }
+}
+
+}  // namespace
+
+void translate_from_uff(ModelGraph& model, bool is_lossy) {
+  std::vector<std::string> bare_reductions;
+  for (const ModelNode& node : model.nodes) {
+    if (node.op == "Reduce" && !node.attributes.contains("keepdims")) {
+      bare_reductions.push_back(node.name);
+    }
+  }
+  Translator(model, is_lossy).run();
+  const Neighbours neighbours(model);
+  for (const std::string& name : bare_reductions) {
+    guess_kept_axes(model, neighbours, neighbours.index().find(name)->node);
+  }
+  for (int number = 0; number < count_of(model.nodes); ++number) {
+    if (model.nodes[number].op == "Placeholder") {
+      reread_input_shape(model, neighbours, number);
+    }
+  }
+}
+
+}  // namespace tenon
