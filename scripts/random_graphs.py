@@ -11,13 +11,11 @@ them, so it can be checked where TensorFlow is not installed.
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 # Before TensorFlow loads: its own kernels are the standard, and its notices are noise.
 os.environ.update(TF_ENABLE_ONEDNN_OPTS="0", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="")
@@ -25,6 +23,7 @@ os.environ.update(TF_ENABLE_ONEDNN_OPTS="0", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISI
 import numpy as np
 import tensorflow as tf
 
+from case_runner import find_fault
 from random_layers import Draw, Tensor, UnsuitableError, draw_layer
 
 TOLERANCE = 1e-4
@@ -120,24 +119,6 @@ def write_case(seed: int, folder: Path) -> None:
         "atol": TOLERANCE,
     }
     (folder / "case.json").write_text(json.dumps(case), encoding="utf-8")
-
-
-def find_fault(folder: Path, tenon: Path, device: str) -> str | None:
-    case: dict[str, Any] = json.loads((folder / "case.json").read_text(encoding="utf-8"))
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [str(tenon), "run", "model.pb", "--device", device, "--input", "input=0.npy"]
-        for name, file in case["outputs"].items():
-            command += ["--output", f"{name}={scratch}/{file}"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
-        if done.returncode != 0:
-            return f"exit status {done.returncode}: {done.stderr.strip()}"
-        for name, file in case["outputs"].items():
-            found, expected = np.load(Path(scratch) / file), np.load(folder / file)
-            if (found.dtype, found.shape) != (expected.dtype, expected.shape):
-                return f"{name} is {found.dtype}{found.shape}, not {expected.dtype}{expected.shape}"
-            if not np.allclose(found, expected, TOLERANCE, TOLERANCE):
-                return f"{name} is off by up to {np.max(np.abs(found - expected)):.3g}"
-    return None
 
 
 def parse_seeds(text: str) -> range:
