@@ -174,24 +174,29 @@ std::string order_after(const Model& model, const std::string& input) {
   for (std::size_t next = 0; next < pending.size(); ++next) {
     const Model::Node node = model.node(pending[next]);
     const auto format = node.attributes.find("data_format");
-    if (format != node.attributes.end() && std::holds_alternative<std::string>(format->second)) {
+    // A bias has a format at any rank.
+    if (format != node.attributes.end() && std::holds_alternative<std::string>(format->second) &&
+        node.op != "BiasAdd") {
       return std::get<std::string>(format->second);
     }
     if (node.op != "Transpose" && node.op != "Reshape" && node.op != "Shape" &&
-        seen.insert(node.name).second) {
+        node.op != "MatMul" && seen.insert(node.name).second) {
       std::ranges::copy(model.readers_of(node.name), std::back_inserter(pending));
     }
   }
   return "";
 }
 
-/// The shape that an input declares, with an open batch, if that has another rank and the same
-/// elements. TensorRT wanted three extents even for a vector.
-std::optional<Extents> own_shape(const Model::Node& input, const Extents& given) {
+/// TensorRT wanted three extents even for a vector. This is the input's own shape, with an open
+/// batch, if that has another rank: the declared one, or else the given one less its trailing ones.
+std::optional<Extents> own_shape(const Model::Node& input, const Extents& given, bool is_image) {
   const auto declared = input.attributes.find("shape");
   const auto* const shape =
       declared != input.attributes.end() ? std::get_if<Model::Shape>(&declared->second) : nullptr;
   Extents extents = shape != nullptr ? shape->extents.value_or(Extents{}) : Extents{};
+  if (extents.empty() && !is_image && given[2] == 1 && given[3] == 1) {
+    extents = {-1, given[1]};
+  }
   if (extents.empty() || extents.size() == given.size()) {
     return std::nullopt;
   }
@@ -213,8 +218,9 @@ InputShape register_input(Model& model, const std::string& specification, bool i
   const bool is_typed =
       dtype != declared.attributes.end() && std::holds_alternative<DataType>(dtype->second);
   const DataType type = is_typed ? std::get<DataType>(dtype->second) : DataType::f32;
-  const std::optional<Extents> reshaped = own_shape(declared, shape);
-  const bool turns = order_after(model, name) == (is_nhwc ? "NCHW" : "NHWC");
+  const std::string format = order_after(model, name);
+  const std::optional<Extents> reshaped = own_shape(declared, shape, !format.empty());
+  const bool turns = format == (is_nhwc ? "NCHW" : "NHWC");
   model.set_input(name, type, shape);
   if (reshaped || turns) {
     const Extents order = is_nhwc ? Extents{0, 3, 1, 2} : Extents{0, 2, 3, 1};

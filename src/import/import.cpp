@@ -61,6 +61,9 @@ int64_t counted_results(const ModelNode& node) {
   if (node.op == "IdentityN") {
     return count_of(node.inputs);
   }
+  if (node.op != "Unpack" && node.op != "Split" && node.op != "SplitV") {
+    return 1;
+  }
   const auto* const count = node.find_attribute<int64_t>(node.op == "Unpack" ? "num" : "num_split");
   return count != nullptr ? std::min<int64_t>(*count, max_split_parts) : 1;
 }

@@ -26,7 +26,8 @@ TEST(Import, ListsAllUnsupportedOpsAtOnce) {
   EXPECT_EQ(refusal(model),
             "model.pbtxt: the outputs need 2 ops that Tenon does not support\n"
             "  note: Warp, in node 'a' and 1 more\n"
-            "  note: Weft, in node 'b'");
+            "  note: Weft, in node 'b'\n"
+            "  hint: supply what is missing with --plugin, or cut it off with --input or --output");
 }
 
 TEST(Import, CutsAModelAtNamedInputsAndOutputs) {

@@ -7,6 +7,7 @@
 #include "support/errors.h"
 #include "support/random_graph.h"
 #include "support/tensors.h"
+#include "tenon/plugin_registry.h"
 
 namespace tenon::testing {
 namespace {
@@ -51,6 +52,7 @@ constexpr std::string_view every_op =
 %22 = extent %21 {symbol="k", bound=$n} : i64[]
 %23 = view %7 {map=(i0 < 3) -> (0, i0)} : f32[3]
 %24 = update %7, %21, %23 {} : f32[$n, 3]
+%25 = plugin %7, %21 {instance={name="Echo", version="1", fields=[{name="rate", kind=3, is_list=false, integers=[], reals=[0.5], tensors=[]}], constant_places=[], constants=[]}, rooms=[]} : f32[$n, 3], i32[]
 require $n % 2 else "the batch must be even"
 return %12 as "scores", %14.1 as "flag"
 )";
@@ -65,8 +67,15 @@ Tensor reread(const Tensor& tensor) {
   return parse_graph(print_graph(graph)).nodes().front()->as<Constant>()->value;
 }
 
+struct Echo {
+  static auto infer(const std::vector<plugin::TensorType>& inputs) { return inputs; }
+  static void run_cpu(const plugin::Call& /*call*/) {}
+};
+
 TEST(TextForm, RoundTripsEveryOp) {
+  register_plugin(plugin::define("Echo", "1", [](const plugin::Attributes&) { return Echo{}; }));
   const Graph graph = parse_graph(every_op);
+  unregister_plugin("Echo");
   verify(graph);
   EXPECT_EQ(print_graph(graph), every_op);
 

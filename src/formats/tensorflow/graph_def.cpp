@@ -136,7 +136,10 @@ void upgrade_placeholder(ModelNode& node, int version) {
   }
 }
 
+bool is_quantized(ElementType type) { return ElementType_Name(type).starts_with("DT_Q"); }
+
 ModelNode read_node(NodeMessage& message) {
+  std::vector<std::string> quantized;
   ModelNode node{message.name(), message.op()};
   for (const std::string& name : message.input()) {
     if (name.starts_with('^')) {
@@ -149,9 +152,15 @@ ModelNode read_node(NodeMessage& message) {
     if (const auto& strings = entry.value().tensor().string_val(); !strings.empty()) {
       node.attributes[string_elements] = std::vector<std::string>(strings.begin(), strings.end());
     }
+    if (is_quantized(entry.value().type()) || is_quantized(entry.value().tensor().dtype())) {
+      quantized.push_back(entry.key());
+    }
     // TensorFlow lets pass an attribute that it does not know if it starts with an underscore.
     const std::string name = entry.key().substr(entry.key().starts_with("_tenon.") ? 1 : 0);
     node.attributes[name] = read_or_keep(*entry.mutable_value());
+  }
+  if (!quantized.empty()) {
+    node.attributes[quantized_attributes] = quantized;
   }
   return node;
 }

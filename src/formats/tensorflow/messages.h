@@ -15,7 +15,10 @@ void parse_message(std::string_view bytes, Encoding encoding, std::string_view f
 
 std::string serialize_message(const google::protobuf::Message& message, Encoding encoding);
 
-/// Where several stand for one of Tenon's, the plain one comes first.
+/// Names a node's attributes that had TensorFlow's quantised types, which Tenon reads as integers.
+constexpr const char* quantized_attributes = "tenon.quantized";
+
+/// Where two stand for one of Tenon's, the plain one comes first and the quantised one last.
 const std::vector<std::pair<tensorflow::ElementType, DataType>>& element_types();
 DataType read_type(tensorflow::ElementType type);
 Extents read_extents(const tensorflow::ShapeMessage& message);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <ranges>
 #include <set>
 
 #include "base/overloaded.h"
@@ -83,7 +84,9 @@ class TypeCompleter {
       : model_(model), index_(model), types_(model.nodes.size()) {}
 
   void run() {
-    std::ranges::for_each(model_.nodes, freeze);
+    for (ModelNode& node : model_.nodes) {
+      freeze(node);
+    }
     const std::vector<std::vector<int>> readers = readers_of(model_, index_);
     std::vector<int> pending = first_integers(count_of(model_.nodes));
     for (std::size_t next = 0; next < pending.size(); ++next) {
@@ -99,14 +102,15 @@ class TypeCompleter {
 
  private:
   /// Variables are constants by now, and calls are copies.
-  static void freeze(ModelNode& node) {
+  void freeze(ModelNode& node) const {
     const auto become = [&](const char* op, AttributeMap attributes) {
       node.op = op;
       node.attributes = std::move(attributes);
     };
     const auto* const batch_rank = node.find_attribute<int64_t>("batch_dims");
     if (node.op == "ReadVariableOp" ||
-        (node.op == "Identity" && node.find_attribute<Unreadable>("T") != nullptr)) {
+        (node.op == "Identity" && node.find_attribute<Unreadable>("T") != nullptr &&
+         constant_behind(model_, index_, node.name) != nullptr)) {
       become("Identity", {});
     } else if (node.op == "ResourceGather" && (batch_rank == nullptr || *batch_rank == 0)) {
       become("Gather", {});
@@ -116,6 +120,7 @@ class TypeCompleter {
                value != nullptr && node.op == "Const") {
       AttributeMap kept{{"value", *value}, {"dtype", value->listed.type()}};
       kept.insert(node.attributes.extract(restored_variable));
+      kept.insert(node.attributes.extract(quantized_attributes));
       become("Const", std::move(kept));
     }
   }
@@ -124,6 +129,9 @@ class TypeCompleter {
     const auto tensor = input < count_of(node.inputs)
                             ? origin_of(model_, index_, node.inputs[input])
                             : std::nullopt;
+    if (tensor && tensor->port == 1 && model_.nodes[tensor->node].op.starts_with("TopK")) {
+      return DataType::i32;
+    }
     return tensor ? types_[tensor->node] : std::nullopt;
   }
 
@@ -134,10 +142,26 @@ class TypeCompleter {
     if (predicates.contains(node.op)) {
       return DataType::boolean;
     }
-    for (const char* const name : {"DstT", "out_type", "output_type", "dtype", "Tparams", "T"}) {
-      if (const auto* const type = node.find_attribute<DataType>(name)) {
-        return *type;
+    const auto stated = [&](std::initializer_list<const char*> names) -> std::optional<DataType> {
+      for (const char* const name : names) {
+        if (const auto* const type = node.find_attribute<DataType>(name)) {
+          return *type;
+        }
       }
+      return std::nullopt;
+    };
+    if (const auto type = stated({"DstT", "out_type", "output_type", "dtype"})) {
+      return type;
+    }
+    if (node.op == "ArgMax" || node.op == "ArgMin" || node.op == "Where") {
+      return DataType::i64;
+    }
+    if (node.op == "Shape" || node.op == "Size" || node.op == "Rank" ||
+        node.op.starts_with("NonMaxSuppression")) {
+      return DataType::i32;
+    }
+    if (const auto type = stated({"Tparams", "T"})) {
+      return type;
     }
     return type_of(node, node.op == "Conv2DBackpropInput" ? 1 : 0);
   }
@@ -155,7 +179,8 @@ class TypeCompleter {
     const bool is_typed = std::ranges::any_of(node.attributes, [](const auto& entry) {
       return entry.first.starts_with('T') || entry.first == "SrcT" || entry.first == "dtype";
     });
-    if (is_typed || node.op.starts_with("Logical") || node.op == "LoopCond") {
+    if (is_typed || node.op.starts_with("Logical") || node.op == "LoopCond" ||
+        node.op == "IdentityN") {
       return;
     }
     int input = 0;
@@ -175,6 +200,20 @@ class TypeCompleter {
   std::vector<std::optional<DataType>> types_;
 };
 
+void requantize(AttributeMessage& message) {
+  const auto quantized = [](ElementType plain) {
+    const auto latest_first = element_types() | std::views::reverse;
+    return std::ranges::find(latest_first, read_type(plain),
+                             &std::pair<ElementType, DataType>::second)
+        ->first;
+  };
+  if (message.has_tensor()) {
+    message.mutable_tensor()->set_dtype(quantized(message.tensor().dtype()));
+  } else if (message.has_type()) {
+    message.set_type(quantized(message.type()));
+  }
+}
+
 void write_node(const ModelNode& node, NodeMessage& message) {
   message.set_name(node.name);
   message.set_op(node.op);
@@ -182,17 +221,21 @@ void write_node(const ModelNode& node, NodeMessage& message) {
     message.add_input(input);
   }
   for (const std::string& control : node.controls) {
-    message.add_input("^" + control.substr(0, control.rfind(':')));
+    message.add_input(fmt::format("^{}", control.substr(0, control.rfind(':'))));
   }
   for (const auto& [name, value] : node.attributes) {
     const auto* const lost = std::get_if<Unreadable>(&value);
     if (lost != nullptr && lost->original.empty() && !name.starts_with('_')) {
       throw error("attribute '{}': {}", name, lost->reason);
     }
-    if (name != string_elements && name != loose_shape) {
+    if (name != string_elements && name != loose_shape && name != quantized_attributes) {
       NodeMessage::Entry& entry = *message.add_attr();
-      entry.set_key(name.starts_with("tenon.") ? "_" + name : name);
+      entry.set_key(fmt::format("{}{}", name.starts_with("tenon.") ? "_" : "", name));
       write_attribute(value, *entry.mutable_value());
+      const auto* const quantized = node.find_attribute<Names>(quantized_attributes);
+      if (quantized != nullptr && std::ranges::count(*quantized, name) != 0) {
+        requantize(*entry.mutable_value());
+      }
     }
   }
 }

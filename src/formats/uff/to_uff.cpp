@@ -221,7 +221,8 @@ class Translator {
   Core batch_norm() const {
     const AttributeMap fields{{operand_orders, Names{image_order()}},
                               {"epsilon", get("epsilon", 1e-4)}};
-    return get("is_training", true) ? std::nullopt : make("BatchNorm", 5, 5, fields);
+    const bool is_planar = get<std::string>("data_format", "NHWC").size() == 4;
+    return get("is_training", true) || !is_planar ? std::nullopt : make("BatchNorm", 5, 5, fields);
   }
 
   Core depthwise() const {
@@ -247,7 +248,7 @@ class Translator {
 };
 
 ModelNode as_custom(ModelNode node) {
-  node.op.insert(0, "_");
+  node.op = fmt::format("_{}", node.op);
   std::erase_if(node.attributes, [](const auto& entry) {
     return entry.first.starts_with('_') || entry.first == string_elements;
   });
