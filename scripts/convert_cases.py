@@ -18,7 +18,8 @@ def convert(tenon: Path, source: Path, target: Path, extension: str) -> str | No
         return None
     target.mkdir(parents=True, exist_ok=True)
     model = target / f"model.{extension}"
-    command = [tenon, "convert", case["model"], "-q", "-o", model, *case.pop("options", [])]
+    command: list[str | Path] = [tenon, "convert", case["model"], "-q", "-o", model]
+    command += case.pop("options", [])
     command += [f"--output-node={name}" for name in case["outputs"]]
     done = subprocess.run(command, cwd=source, capture_output=True, text=True, timeout=600)
     if done.returncode != 0:

@@ -47,7 +47,7 @@ class Draw:
 
 
 def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def overlap(first: Array, second: Array, extra: float) -> float:
@@ -87,7 +87,7 @@ def crop(image: Array, box: Array, height: int, width: int) -> Array:
     def samples(axis: int, count: int) -> Array:
         shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
         places: Array = box[axis] + (box[axis + 2] - box[axis]) * shares
-        return places * (image.shape[axis + 1] - 1)
+        return np.asarray(places * (image.shape[axis + 1] - 1))
 
     result = np.zeros([len(image), height, width])
     for (row, y), (column, x) in itertools.product(

@@ -87,8 +87,8 @@ struct Selection {
   /// A box must score more, and is dropped if it overlaps a better one of its class by more.
   double min_score;
   double max_overlap;
-  /// How many of each class's best take part, and how many rows an image gets.
-  int64_t candidates;
+  /// How many of each class's best take part, if not all, and how many rows an image gets.
+  std::optional<int64_t> candidates;
   int64_t rows;
   /// Whether coordinates are those of pixels, so that a box includes both its edges.
   bool counts_pixels = false;
@@ -146,7 +146,8 @@ Detections select_boxes(Formula boxes, Formula scores, const Selection& rule) {
   Value by_class = swap_last_axes(builder, where(is_nan(scores), scores.number(never), scores));
   Value rivals = transpose(builder, outlines, {0, 2, 1, 3});
   std::optional<Value> shortlist;
-  if (const Expr length = min(shape[1], rule.candidates); length != shape[1]) {
+  if (const Expr length = rule.candidates ? min(shape[1], *rule.candidates) : shape[1];
+      length != shape[1]) {
     const TopElements best = top_elements(builder, by_class, 2, length, true);
     const Value labels = positions_along(builder, best.positions.shape(), 1);
     by_class = best.values;
@@ -380,7 +381,7 @@ Values import_efficient_suppression(Builder& builder, const NodeReader& node) {
   if (!fields.flag("class_agnostic", 0)) {
     // No class has more candidates than all of them together.
     Selection by_class = rule;
-    by_class.candidates = max_extent;
+    by_class.candidates.reset();
     const Detections chosen = select_boxes(boxes, only_best(scores, max_pairs), by_class);
     return results(chosen, chosen.classes);
   }
@@ -503,7 +504,7 @@ Value import_detection_layer(Builder& builder, const NodeReader& node) {
       select_boxes(refined(proposals, {builder, gather_elements(builder, offsets, places, 2)}),
                    without_class(where(is_likeliest, scores, scores.number(never)), 0),
                    {just_below(fields.real("score_threshold")), fields.real("iou_threshold"),
-                    max_extent, fields.count("keep_topk")});
+                    std::nullopt, fields.count("keep_topk")});
   return joined({chosen.boxes, with_last_axis(chosen.labels()), with_last_axis(chosen.scores)});
 }
 
