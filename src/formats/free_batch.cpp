@@ -103,6 +103,11 @@ class BatchTracker {
         extent > 0 && (place.axis == 0 ? extent % batch_ == 0 : extent == batch_);
     const bool is_rigid =
         std::ranges::all_of(elements, [](int64_t element) { return element > 0; });
+    // It was written for any batch, and works for any.
+    const bool was_open = declared_extents(model_.nodes[place.input]).value_or(Extents{0})[0] < 0;
+    if (was_open && !is_rigid && extent != 1) {
+      return;
+    }
     if (is_spelled || (is_rigid && place.axis > 0 && !elements.empty())) {
       shape.axis = is_spelled ? place.axis : -1;
       fixed_.push_back(std::move(shape));
@@ -181,7 +186,8 @@ void free_batch(ModelGraph& model) {
     node.inputs[shape.operand] = freed_shape(model, shape, batch, maker);
   }
   for (ModelNode& node : model.nodes) {
-    if (BatchTracker::has_batch(node, batch) && declared_extents(node)) {
+    if (BatchTracker::has_batch(node, batch) &&
+        declared_extents(node).value_or(Extents{0})[0] == batch) {
       std::get<DeclaredShape>(node.attributes.at("shape")).axes.front() = {};
     }
   }

@@ -143,6 +143,13 @@ TEST(Surgery, FreesABatchThatReshapesSpellOut) {
   }
 }
 
+TEST(Surgery, LeavesAReshapeThatAlreadyServesEveryBatch) {
+  Model model = Model::parse(tf::placeholder("x", {-1, 6}) + tf::integers("thirds", {3, -1}) +
+                             tf::node("y", "Reshape", {"x", "thirds"}));
+  model.free_batch();
+  EXPECT_EQ(result_of(model, "y", {{"x", counting({2, 6})}}).shape(), (Extents{3, 4}));
+}
+
 TEST(Surgery, FollowsTheBatchThroughATransposeOrSaysThatItCannot) {
   const auto time_major = [](const Extents& target) {
     return Model::parse(tf::placeholder("x", {1, 2, 4}) + tf::integers("order", {1, 0, 2}) +

@@ -71,6 +71,23 @@ TEST(Onnx, ConvTransposePadsToAMultipleOfItsInput) {
             Tensor::from<float>({1, 1, 4}, {10, 102, 20, 200}));
 }
 
+TEST(Onnx, CanBeEditedByTheNamesOfItsNodesAndTensors) {
+  Model model = Model::parse(onnx_model({1, 2, 2}, R"(
+    initializer { name: 'flat' data_type: 7 dims: 2 int64_data: [1, -1] }
+    node { name: 'head/a' op_type: 'Abs' input: 'x' output: 'sizes' }
+    node { name: 'head/b' op_type: 'Exp' input: 'sizes' output: 'grown' }
+    node { name: 'rows' op_type: 'Reshape' input: ['grown', 'flat'] output: 'r' }
+    node { name: 'halves' op_type: 'Split' input: 'r' output: ['left', 'right']
+           attribute { name: 'axis' type: INT i: 1 } }
+    node { name: 'last' op_type: 'Add' input: ['left', 'right'] output: 'y' })"));
+  model.collapse({"head"}, {"minus", "Neg"});
+  model.pin("right", Tensor::from<float>({}, {10}));
+  model.rename("x", "image");
+  model.free_batch();
+  EXPECT_EQ(build(model, quick_options()).run({{"image", counting({2, 2, 2})}}).at("y"),
+            Tensor::from<float>({2, 2}, {10, 9, 6, 5}));
+}
+
 TEST(Onnx, GemmTransposesAndScales) {
   constexpr std::string_view body = R"(
     initializer { name: 'w' data_type: 1 dims: [2, 3] float_data: [1, 2, 3, 4, 5, 6] }

@@ -191,6 +191,20 @@ Value import_pyramid_align(Builder& builder, const NodeReader& node) {
       where(is_valid, crop_and_resize(builder, all, regions.boxes, {size, size}), area.number(0)));
 }
 
+/// Boxes are reckoned in FP32. TensorRT gave results of its operands' type.
+Importer in_operand_type(const Importer& importer) {
+  return [importer](Builder& builder, const NodeReader& node) {
+    Imported results = importer(builder, node);
+    for (Value& result : results.values) {
+      if (result.element() == DataType::f32 && node.has_input(0) &&
+          is_real(node.input(0).element())) {
+        result = cast(builder, result, node.input(0).element());
+      }
+    }
+    return results;
+  };
+}
+
 Value refuse(Builder& /*builder*/, const NodeReader& /*node*/) {
   throw error("this stock plugin of TensorRT, for Caffe or TAO models, is not built in")
       .hint("supply it with --plugin, or import the model from before it was edited");
@@ -306,6 +320,9 @@ const ImporterTable& stock_importers() {
       table[name] = refuse;
     }
     table.merge(stock_detector_importers());
+    for (auto& entry : table) {
+      entry.second = in_operand_type(entry.second);
+    }
     return table;
   }();
   return all;
