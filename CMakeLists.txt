@@ -23,9 +23,16 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-
 
 add_subdirectory(src)
 
+if(SKBUILD)
+  add_subdirectory(python)
+else()
+  include(cmake/install.cmake)
+endif()
+
 if(TENON_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(benchmarks)
 endif()
 
 if(TENON_BUILD_EXAMPLES)

@@ -19,13 +19,17 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(REMOVE_ITEM sources ${cli_sources})
 
-add_library(tenon STATIC ${sources} ${embedded_headers})
+add_library(tenon SHARED ${sources} ${embedded_headers})
 add_library(tenon::tenon ALIAS tenon)
-target_include_directories(tenon PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_compile_features(tenon PUBLIC cxx_std_20)
 target_compile_definitions(tenon PRIVATE TENON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tenon PRIVATE tenon_schemas fmt::fmt hwy::hwy ${XXHASH_LIBRARY}
                                     Threads::Threads ${CMAKE_DL_LIBS})
+
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(tenon PRIVATE LINKER:--version-script=${exports},-Bsymbolic-functions)
+set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} DEFINE_SYMBOL "")
 
 # These loops are written for the compiler's vectoriser and unroller.
 file(GLOB hot_loops backends/cpu/kernels/*.cpp backends/cpu/tile*.cpp base/element.cpp ir/rearrange.cpp ir/scalar.cpp)

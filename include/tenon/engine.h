@@ -74,6 +74,8 @@ class Context {
   /// Picks the plan for these input shapes, given in the order of `Engine::inputs()`.
   /// A new context starts with the engine's first plan, if it has one.
   void set_input_shapes(const std::vector<Extents>& shapes);
+  /// Whether `set_input_shapes` would have nothing to do.
+  bool is_ready_for(const std::vector<Extents>& shapes) const;
   const PlanInfo& plan() const;
 
   /// Runs on host memory, in the order, types and shapes of `plan()`. Outputs must not overlap
@@ -117,10 +119,18 @@ class Engine {
 
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
+  /// The place in `inputs()` of the one that `name` means, with or without ":0".
+  int find_input(const std::string& name) const;
+  /// `given` in that input's type. Reals may be rounded; integers must keep their values.
+  Tensor convert_input(int number, const Tensor& given) const;
+  /// The inputs that were given a range of shapes.
+  std::vector<InputShape> ranges() const;
   /// The plans made so far. A run at shapes that none of them serves adds one, from the cost model
   /// and the cache.
   std::vector<PlanInfo> plans() const;
   Precision precision() const;
+  /// Never automatic.
+  Device device() const;
   /// The hardware that it runs on, for people.
   std::string device_name() const;
 

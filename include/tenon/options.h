@@ -27,6 +27,8 @@ struct Device {
   static Device cuda(int ordinal = 0) { return {Kind::cuda, ordinal}; }
   /// Reads "auto", "cpu", "cuda" or "cuda:N".
   static Device parse(std::string_view text);
+  /// As `parse` reads it.
+  std::string name() const;
 };
 
 enum class Precision : std::uint8_t {
@@ -36,6 +38,9 @@ enum class Precision : std::uint8_t {
   /// and so do the engine's inputs and outputs.
   fp16,
 };
+
+std::string_view name_of(Precision precision);
+Precision parse_precision(std::string_view name);
 
 /// Where and how an engine runs.
 struct RuntimeOptions {

@@ -3,6 +3,7 @@
 
 #include "tenon/engine.h"
 #include "tenon/error.h"
+#include "tenon/gpu.h"
 #include "tenon/logger.h"
 #include "tenon/model.h"
 #include "tenon/network.h"

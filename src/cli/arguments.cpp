@@ -84,7 +84,7 @@ void add_common_options(CLI::App& command, Arguments& arguments) {
              if (text != "fp32" && text != "fp16") {
                throw Error("'" + text + "' is not supported: expected fp32 or fp16");
              }
-             options.precision = text == "fp16" ? Precision::fp16 : Precision::fp32;
+             options.precision = parse_precision(text);
              arguments.precision_given = true;
            });
   command.add_option("--threads", options.threads, "CPU threads; by default one for each core")

@@ -53,7 +53,7 @@ void bench_command(const Arguments& arguments) {
   const Timing timing = context.benchmark(inputs, arguments.seconds);
   const PlanInfo& plan = context.plan();
   Json report{{"device", engine.device_name()},
-              {"precision", engine.precision() == Precision::fp16 ? "fp16" : "fp32"},
+              {"precision", name_of(engine.precision())},
               {"median_us", rounded(timing.median_us)},
               {"p99_us", rounded(timing.p99_us)},
               {"min_us", rounded(timing.min_us)},

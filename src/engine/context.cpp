@@ -191,6 +191,10 @@ void Context::set_input_shapes(const std::vector<Extents>& shapes) {
   });
 }
 
+bool Context::is_ready_for(const std::vector<Extents>& shapes) const {
+  return state_->ready != nullptr && state_->shapes == shapes;
+}
+
 const PlanInfo& Context::plan() const { return state_->info(); }
 
 void Context::run(std::span<const void* const> inputs, std::span<void* const> outputs) {

@@ -48,6 +48,8 @@ EngineCore::EngineCore(Portable portable, std::unique_ptr<Backend> backend,
     : portable_(std::move(portable)),
       inputs_(input_infos(portable_.graph)),
       backend_(std::move(backend)),
+      device_(backend_->target().starts_with("cpu") ? Device::cpu()
+                                                    : Device::cuda(options.device.ordinal)),
       cache_(cache_of(options)),
       logger_(options.logger),
       origin_(std::move(origin)) {}

@@ -48,6 +48,7 @@ class EngineCore {
 
   const Portable& portable() const { return portable_; }
   const Backend& backend() const { return *backend_; }
+  Device device() const { return device_; }
   const std::string& origin() const { return origin_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
 
@@ -64,6 +65,7 @@ class EngineCore {
   Portable portable_;
   std::vector<TensorInfo> inputs_;
   std::unique_ptr<Backend> backend_;
+  Device device_;
   DiskCache cache_;
   Logger logger_;
   std::string origin_;

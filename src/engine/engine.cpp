@@ -44,6 +44,16 @@ std::vector<TensorInfo> Engine::inputs() const { return core_->inputs(); }
 
 std::vector<TensorInfo> Engine::outputs() const { return output_infos(core_->portable().graph); }
 
+int Engine::find_input(const std::string& name) const {
+  return tenon::find_input(core_->inputs(), name);
+}
+
+Tensor Engine::convert_input(int number, const Tensor& given) const {
+  return converted(core_->inputs().at(number), given);
+}
+
+std::vector<InputShape> Engine::ranges() const { return core_->portable().ranges; }
+
 std::vector<PlanInfo> Engine::plans() const {
   std::vector<PlanInfo> infos;
   for (const auto& plan : core_->plans()) {
@@ -53,6 +63,8 @@ std::vector<PlanInfo> Engine::plans() const {
 }
 
 Precision Engine::precision() const { return core_->portable().precision; }
+
+Device Engine::device() const { return core_->device(); }
 
 std::string Engine::device_name() const {
   const std::string hardware = core_->backend().hardware();

@@ -114,7 +114,7 @@ void write_engine_file(const std::filesystem::path& path, const Portable& portab
   std::vector<Tensor> weights;
   manifest.set_release(TENON_VERSION);
   manifest.set_graph(print_graph(portable.graph, &weights));
-  manifest.set_precision(portable.precision == Precision::fp16 ? "fp16" : "fp32");
+  manifest.set_precision(std::string(name_of(portable.precision)));
   int64_t offset = 0;
   for (const Tensor& tensor : weights) {
     engine_file::Weight* const weight = manifest.add_weights();
@@ -194,10 +194,7 @@ EngineFile read_engine_file(const std::filesystem::path& path) {
       read_weights(manifest, body.subspan(std::min(start, body.size())), file);
 
   EngineFile contents{{parse_graph(manifest.graph(), weights)}, {manifest.target()}};
-  if (manifest.precision() != "fp32" && manifest.precision() != "fp16") {
-    throw error("the engine's precision '{}' is not known to this release", manifest.precision());
-  }
-  contents.portable.precision = manifest.precision() == "fp16" ? Precision::fp16 : Precision::fp32;
+  contents.portable.precision = parse_precision(manifest.precision());
   for (const engine_file::Range& range : manifest.ranges()) {
     contents.portable.ranges.emplace_back(range.input(), read_shape(range.lowest()),
                                           read_shape(range.highest()));

@@ -10,16 +10,6 @@ namespace {
 
 std::string location_of(const std::string& input) { return fmt::format("input '{}'", input); }
 
-/// Reals may be rounded, since NumPy makes float64 by default. Integers must keep their values.
-Tensor converted(const Tensor& given, DataType type) {
-  Tensor result = given.cast(type);
-  if (!is_real(type) && given.type() != type &&
-      (is_real(given.type()) || result.to_vector<double>() != given.to_vector<double>())) {
-    throw error("expected {}, but the {} values given do not convert exactly", type, given.type());
-  }
-  return result;
-}
-
 std::string print_declared(const Shape& shape) {
   std::vector<std::string> extents;
   for (const Expr& extent : shape) {
@@ -105,6 +95,17 @@ int find_input(const std::vector<TensorInfo>& inputs, const std::string& name) {
   return static_cast<int>(found - inputs.begin());
 }
 
+Tensor converted(const TensorInfo& input, const Tensor& given) {
+  Tensor result = given.cast(input.type);
+  if (!is_real(input.type) && given.type() != input.type &&
+      (is_real(given.type()) || result.to_vector<double>() != given.to_vector<double>())) {
+    throw error("expected {}, but the {} values given do not convert exactly", input.type,
+                given.type())
+        .in(location_of(input.name));
+  }
+  return result;
+}
+
 std::vector<std::optional<Tensor>> arrange_inputs(const std::vector<TensorInfo>& inputs,
                                                   const NamedTensors& given) {
   std::vector<std::optional<Tensor>> arranged(inputs.size());
@@ -113,8 +114,7 @@ std::vector<std::optional<Tensor>> arrange_inputs(const std::vector<TensorInfo>&
     if (arranged[number]) {
       throw error("the input '{}' is given twice", entry.first);
     }
-    arranged[number] = located(location_of(entry.first),
-                               [&] { return converted(entry.second, inputs[number].type); });
+    arranged[number] = converted(inputs[number], entry.second);
   }
   return arranged;
 }

@@ -18,6 +18,9 @@ std::vector<TensorInfo> output_infos(const Graph& graph);
 /// The place of the input that a user's name means. Throws Error, listing the inputs, if none.
 int find_input(const std::vector<TensorInfo>& inputs, const std::string& name);
 
+/// Reals may be rounded, since NumPy makes float64 by default. Integers must keep their values.
+Tensor converted(const TensorInfo& input, const Tensor& given);
+
 /// The given tensors in the inputs' order and types, with nothing where one is not given.
 std::vector<std::optional<Tensor>> arrange_inputs(const std::vector<TensorInfo>& inputs,
                                                   const NamedTensors& given);

@@ -1,5 +1,7 @@
 #include "tenon/options.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "base/error.h"
@@ -7,6 +9,9 @@
 
 namespace tenon {
 namespace {
+
+/// In the order of Precision's values.
+constexpr std::array<std::string_view, 2> precision_names{"fp32", "fp16"};
 
 /// Takes a number that is not negative off the front of `text`.
 template <typename T>
@@ -38,6 +43,26 @@ Device Device::parse(std::string_view text) {
     throw error("'{}' is no device: expected auto, cpu, cuda or cuda:N", text);
   }
   return cuda(*ordinal);
+}
+
+std::string Device::name() const {
+  if (kind == Kind::cuda) {
+    return fmt::format("cuda:{}", ordinal);
+  }
+  return kind == Kind::cpu ? "cpu" : "auto";
+}
+
+std::string_view name_of(Precision precision) {
+  return precision_names.at(static_cast<std::size_t>(precision));
+}
+
+Precision parse_precision(std::string_view name) {
+  const auto* const found = std::ranges::find(precision_names, name);
+  if (found == precision_names.end()) {
+    throw error("this release has no precision '{}'; it has {}", name,
+                fmt::join(precision_names, ", "));
+  }
+  return static_cast<Precision>(found - precision_names.begin());
 }
 
 InputShape InputShape::parse(std::string_view text) {

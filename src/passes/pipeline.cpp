@@ -101,6 +101,7 @@ void run_at_every_depth(const Pass& pass, Graph& graph) {
 
 void run_passes(std::span<const Pass> passes, Graph& graph, const Logger& logger) {
   for (const Pass& pass : passes) {
+    report_progress(logger, pass.name, 0);
     const Stopwatch stopwatch;
     run_at_every_depth(pass, graph);
     verify(graph);

@@ -168,6 +168,10 @@ int cuMemcpyDtoHAsync_v2(void* target, const void* source, std::size_t bytes, vo
   return copy(target, source, bytes);
 }
 
+int cuMemcpyAsync(void* target, const void* source, std::size_t bytes, void*) {
+  return copy(target, source, bytes);
+}
+
 int cuMemcpy3DAsync_v2(const BlockCopy* copy, void*) {
   const auto line_of = [](const BlockCopy::End& end, std::size_t plane, std::size_t line) {
     const void* const start = end.place == MemoryPlace::host ? end.host : end.device;

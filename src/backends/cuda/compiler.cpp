@@ -37,10 +37,10 @@ struct Nvrtc {
   using GetSize = int (*)(Program, std::size_t*);
   using GetText = int (*)(Program, char*);
 
-  SharedLibrary library{
-      {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"},
-      Error("NVRTC, which compiles GPU kernels, is not installed")
-          .hint("install the CUDA toolkit, or add the folder of libnvrtc.so to LD_LIBRARY_PATH")};
+  SharedLibrary library{{"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"},
+                        Error("NVRTC, which compiles GPU kernels, is not installed")
+                            .hint("install the CUDA toolkit or the Python extra tenon-rt[cuda], or "
+                                  "add the folder of libnvrtc.so to LD_LIBRARY_PATH")};
 
   int (*version)(int*, int*) = library["nvrtcVersion"];
   int (*create)(Program*, const char*, const char*, int, const char* const*,

@@ -17,7 +17,7 @@ const DriverApi& driver() {
   static const DriverApi api = [] {
     const DriverApi opened;
     if (const Status status = opened.initialize(0); status != 0) {
-      throw error("the NVIDIA driver cannot start: {}", text_of(opened, status));
+      throw DeviceError(error("the NVIDIA driver cannot start: {}", text_of(opened, status)));
     }
     return opened;
   }();
@@ -26,10 +26,10 @@ const DriverApi& driver() {
 
 void check(Status status, std::string_view action) {
   if (status == out_of_memory) {
-    throw error("out of GPU memory: cannot {}", action);
+    throw DeviceError(error("out of GPU memory: cannot {}", action));
   }
   if (status != 0) {
-    throw error("the GPU cannot {}: {}", action, text_of(driver(), status));
+    throw DeviceError(error("the GPU cannot {}: {}", action, text_of(driver(), status)));
   }
 }
 
@@ -37,7 +37,7 @@ Device::Device(int ordinal) {
   int count = 0;
   check(driver().device_count(&count), "be counted");
   if (ordinal < 0 || ordinal >= count) {
-    throw error("there is no GPU {}: this machine has {}", ordinal, count);
+    throw DeviceError(error("there is no GPU {}: this machine has {}", ordinal, count));
   }
   int device = 0;
   check(driver().device_at(&device, ordinal), "be found");
@@ -53,8 +53,8 @@ Device::Device(int ordinal) {
       10 * attribute(DeviceAttribute::major_version) + attribute(DeviceAttribute::minor_version),
       attribute(DeviceAttribute::multiprocessors)};
   if (target_.architecture < Target::oldest_architecture) {
-    throw error("the {} is sm_{}, and Tenon needs sm_{} or later", name_, target_.architecture,
-                Target::oldest_architecture);
+    throw DeviceError(error("the {} is sm_{}, and Tenon needs sm_{} or later", name_,
+                            target_.architecture, Target::oldest_architecture));
   }
   megahertz_ = attribute(DeviceAttribute::kilohertz) / 1000.0;
   // Memory moves data on both edges of its clock.

@@ -30,6 +30,7 @@ struct DriverApi {
   Status (*pinned_flags)(unsigned*, const void*) = library["cuMemHostGetFlags"];
   Status (*upload)(void*, const void*, std::size_t, Handle) = library["cuMemcpyHtoDAsync_v2"];
   Status (*download)(void*, const void*, std::size_t, Handle) = library["cuMemcpyDtoHAsync_v2"];
+  Status (*copy)(void*, const void*, std::size_t, Handle) = library["cuMemcpyAsync"];
   Status (*copy_block)(const BlockCopy*, Handle) = library["cuMemcpy3DAsync_v2"];
   Status (*fill)(void*, unsigned char, std::size_t, Handle) = library["cuMemsetD8Async"];
 

@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "base/error.h"
+#include "tenon/gpu.h"
 
 namespace tenon::cuda {
 
@@ -20,7 +21,7 @@ class SharedLibrary {
       }
     }
     if (handle_ == nullptr) {
-      throw Error(if_absent);
+      throw DeviceError(if_absent);
     }
   }
 
@@ -37,8 +38,8 @@ class SharedLibrary {
   Symbol operator[](const char* name) const {
     void* const address = dlsym(handle_, name);
     if (address == nullptr) {
-      throw error("the installed CUDA is too old: it lacks {}", name)
-          .hint("Tenon needs a driver and NVRTC of CUDA 12.3 or later");
+      throw DeviceError(error("the installed CUDA is too old: it lacks {}", name)
+                            .hint("Tenon needs a driver and NVRTC of CUDA 12.3 or later"));
     }
     return {address};
   }
