@@ -1,0 +1,285 @@
+#include "arrays.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <new>
+#include <numeric>
+#include <utility>
+
+#include "tenon/error.h"
+
+namespace tenon::python {
+namespace {
+
+using nb::dlpack::dltensor;
+using Code = nb::dlpack::dtype_code;
+
+struct TypeRow {
+  DataType type;
+  Code code;
+  const char* name;
+};
+
+constexpr std::array type_rows{
+    TypeRow{DataType::f32, Code::Float, "float32"},
+    TypeRow{DataType::f16, Code::Float, "float16"},
+    TypeRow{DataType::f64, Code::Float, "float64"},
+    TypeRow{DataType::bf16, Code::Bfloat, "bfloat16"},
+    TypeRow{DataType::i8, Code::Int, "int8"},
+    TypeRow{DataType::i16, Code::Int, "int16"},
+    TypeRow{DataType::i32, Code::Int, "int32"},
+    TypeRow{DataType::i64, Code::Int, "int64"},
+    TypeRow{DataType::u8, Code::UInt, "uint8"},
+    TypeRow{DataType::u16, Code::UInt, "uint16"},
+    TypeRow{DataType::u32, Code::UInt, "uint32"},
+    TypeRow{DataType::u64, Code::UInt, "uint64"},
+    TypeRow{DataType::boolean, Code::Bool, "bool"},
+};
+
+const TypeRow& row_of(DataType type) { return *std::ranges::find(type_rows, type, &TypeRow::type); }
+
+nb::dlpack::dtype dtype_of(const TypeRow& row) {
+  return {static_cast<std::uint8_t>(row.code), static_cast<std::uint8_t>(8 * size_of(row.type)), 1};
+}
+
+/// DLPackExchangeAPI, of DLPack 1.3.
+struct ExchangeApi {
+  std::uint32_t major_version;
+  std::uint32_t minor_version;
+  const void* older;
+  std::array<void*, 3> for_managed_tensors;
+  int (*describe)(PyObject*, dltensor*);
+  int (*current_stream)(int device_type, int device_id, void** stream);
+};
+
+/// The slow paths, which are easier said in Python.
+nb::object helper(const char* name) { return nb::module_::import_("tenon._arrays").attr(name); }
+
+/// What is known of PyTorch, once one of its tensors has been seen. Its objects are never released.
+struct Torch {
+  nb::handle tensor_type;
+  const ExchangeApi* api = nullptr;
+  nb::handle empty;
+  std::array<nb::handle, type_rows.size()> dtypes;
+};
+
+Torch torch;
+
+bool is_numpy(nb::handle object) {
+  static nb::handle array_type;
+  // The import may let other threads run, so it cannot be a static's initialiser.
+  if (!array_type) {
+    array_type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  }
+  return object.type().is(array_type);
+}
+
+void learn_torch(nb::handle object) {
+  const nb::object module = helper("torch_of")(object);
+  if (module.is_none()) {
+    return;
+  }
+  nb::object type = module.attr("Tensor");
+  const auto* const api = static_cast<const ExchangeApi*>(
+      nb::capsule(type.attr("__dlpack_c_exchange_api__")).data("dlpack_exchange_api"));
+  if (api->major_version != 1 || api->describe == nullptr) {
+    return;
+  }
+  for (std::size_t row = 0; row < type_rows.size(); ++row) {
+    torch.dtypes[row] = nb::object(module.attr(type_rows[row].name)).release();
+  }
+  torch.empty = nb::object(type.attr("new_empty")).release();
+  torch.api = api;
+  torch.tensor_type = type.release();
+}
+
+bool is_dense(const dltensor& tensor) {
+  if (tensor.strides == nullptr || std::count(tensor.shape, tensor.shape + tensor.ndim, 0) != 0) {
+    return true;
+  }
+  std::int64_t stride = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) {
+      return false;
+    }
+    stride *= tensor.shape[axis];
+  }
+  return true;
+}
+
+std::optional<int> gpu_of(const nb::dlpack::device& device) {
+  switch (device.device_type) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+      return std::nullopt;
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value:
+      return device.device_id;
+    default:
+      throw Error("it is neither on the host nor on a CUDA GPU");
+  }
+}
+
+/// Nothing if it is strided or misaligned.
+std::optional<Array> view_of(const dltensor& tensor, nb::handle object,
+                             nb::ndarray<nb::ro> exported) {
+  const auto* const row = std::ranges::find(type_rows, tensor.dtype, dtype_of);
+  if (row == type_rows.end()) {
+    throw Error(fmt::format("Tenon has no type for elements of {}",
+                            nb::str(nb::getattr(object, "dtype", nb::str("its kind"))).c_str()));
+  }
+  void* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  if (!is_dense(tensor) || reinterpret_cast<std::uintptr_t>(data) % size_of(row->type) != 0) {
+    return std::nullopt;
+  }
+  return Array{.type = row->type,
+               .shape = {tensor.shape, tensor.shape + tensor.ndim},
+               .data = data,
+               .gpu = gpu_of(tensor.device),
+               .object = nb::borrow(object),
+               .exported = std::move(exported)};
+}
+
+/// `Access` is `nb::ro`, or nothing for an array that must be writable.
+template <typename... Access>
+std::optional<Array> try_to_borrow(nb::handle object, void* stream) {
+  if (is_torch_tensor(object)) {
+    dltensor tensor;
+    if (torch.api->describe(object.ptr(), &tensor) != 0) {
+      throw nb::python_error();
+    }
+    return view_of(tensor, object, {});
+  }
+  const nb::object source =
+      is_numpy(object) ? nb::borrow(object)
+                       : helper("hand_over")(object, reinterpret_cast<std::uintptr_t>(stream));
+  nb::ndarray<Access...> array;
+  if (source.is_none() || !nb::try_cast(source, array, false)) {
+    return std::nullopt;
+  }
+  const dltensor tensor{.data = const_cast<void*>(array.data()),
+                        .device = {array.device_type(), array.device_id()},
+                        .ndim = static_cast<std::int32_t>(array.ndim()),
+                        .dtype = array.dtype(),
+                        .shape = const_cast<std::int64_t*>(array.shape_ptr()),
+                        .strides = const_cast<std::int64_t*>(array.stride_ptr())};
+  return view_of(tensor, object, nb::ndarray<nb::ro>(array));
+}
+
+template <typename Framework>
+nb::object export_as(const Array& array) {
+  using Block = std::shared_ptr<const void>;
+  const nb::capsule owner(new Block(array.block),
+                          [](void* block) noexcept { delete static_cast<Block*>(block); });
+  const std::vector<std::size_t> shape(array.shape.begin(), array.shape.end());
+  return nb::cast(nb::ndarray<Framework>(
+      array.data, shape.size(), shape.data(), owner, nullptr, dtype_of(row_of(array.type)),
+      array.gpu ? nb::device::cuda::value : nb::device::cpu::value, array.gpu.value_or(0)));
+}
+
+}  // namespace
+
+std::size_t Array::bytes() const {
+  return std::accumulate(shape.begin(), shape.end(), size_of(type), std::multiplies<>());
+}
+
+Array array_of(const Tensor& tensor) {
+  return {.type = tensor.type(),
+          .shape = tensor.shape(),
+          .data = const_cast<std::byte*>(tensor.data()),
+          .block = std::make_shared<const Tensor>(tensor)};
+}
+
+Array allocate_on_host(DataType type, const Extents& shape) {
+  static constexpr std::align_val_t cache_line{64};
+  Array array{type, shape};
+  array.data = operator new(array.bytes(), cache_line);
+  array.block =
+      std::shared_ptr<void>(array.data, [](void* data) { operator delete(data, cache_line); });
+  return array;
+}
+
+Array borrow(nb::handle object, void* stream) {
+  std::optional<Array> array = try_to_borrow<nb::ro>(object, stream);
+  if (!array) {
+    array = try_to_borrow<nb::ro>(helper("dense_copy")(object), stream);
+  }
+  if (!array) {
+    throw Error(
+        fmt::format("a {} of this kind is no array of numbers", nb::inst_name(object).c_str()));
+  }
+  return std::move(*array);
+}
+
+Array borrow_to_write(nb::handle object, void* stream) {
+  std::optional<Array> array = try_to_borrow<>(object, stream);
+  if (!array) {
+    throw Error("it must be a writable array in row-major order, without gaps");
+  }
+  return std::move(*array);
+}
+
+Tensor copy_to_tensor(nb::handle object) {
+  const Array array = borrow(helper("on_host")(object), nullptr);
+  return Tensor::from_bytes(array.type, array.shape, array.as_tensor().bytes());
+}
+
+bool is_torch_tensor(nb::handle object) {
+  if (is_numpy(object)) {
+    return false;
+  }
+  if (!torch.tensor_type) {
+    learn_torch(object);
+  }
+  return torch.tensor_type && nb::isinstance(object, torch.tensor_type);
+}
+
+void* current_stream(int gpu) {
+  void* stream = nullptr;
+  if (torch.api->current_stream(nb::device::cuda::value, gpu, &stream) != 0) {
+    throw nb::python_error();
+  }
+  return stream;
+}
+
+Array allocate_like(nb::handle like, DataType type, const Extents& shape) {
+  const nb::handle dtype = torch.dtypes[&row_of(type) - type_rows.data()];
+  return borrow(torch.empty(like, tuple_of(shape), nb::arg("dtype") = dtype), nullptr);
+}
+
+nb::object export_like(nb::handle like, const Array& array) {
+  const nb::object adopt = is_numpy(like) ? nb::none() : helper("adopter_of")(like);
+  if (adopt.is_none() && !array.gpu) {
+    return array.type == DataType::bf16 ? to_numpy(array.as_tensor()) : export_as<nb::numpy>(array);
+  }
+  const nb::object exported = export_as<nb::array_api>(array);
+  return adopt.is_none() ? exported : adopt(exported);
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  const bool widens = tensor.type() == DataType::bf16;
+  return export_as<nb::numpy>(array_of(widens ? tensor.cast(DataType::f32) : tensor));
+}
+
+const char* numpy_name(DataType type) { return row_of(type).name; }
+
+DataType type_named(std::string_view numpy_name) {
+  const auto* const row = std::ranges::find(type_rows, numpy_name, &TypeRow::name);
+  if (row == type_rows.end()) {
+    throw Error(fmt::format("Tenon has no element type '{}'", numpy_name));
+  }
+  return row->type;
+}
+
+nb::tuple tuple_of(const Extents& shape) {
+  nb::list extents;
+  for (const std::int64_t extent : shape) {
+    extents.append(extent);
+  }
+  return nb::tuple(extents);
+}
+
+}  // namespace tenon::python

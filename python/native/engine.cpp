@@ -1,0 +1,143 @@
+// Building, loading and describing engines. Descriptions cross as tuples, in their members' order.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "bindings.h"
+#include "interpreter.h"
+#include "runner.h"
+
+namespace tenon::python {
+namespace {
+
+using Path = std::filesystem::path;
+using Range = std::tuple<std::string, Extents, Extents>;
+
+RuntimeOptions runtime_options(std::string_view device, int threads,
+                               const std::optional<Path>& cache) {
+  return {raising("DeviceError", [&] { return Device::parse(device); }), threads, cache,
+          python_logger()};
+}
+
+NamedTensors tensors_of(const nb::dict& arrays) {
+  NamedTensors tensors;
+  for (const auto [name, array] : arrays) {
+    tensors[name_from(name)] = copy_to_tensor(array);
+  }
+  return tensors;
+}
+
+Runner build_engine(const Model& model, const RuntimeOptions& runtime, std::string_view precision,
+                    double tune_seconds, const nb::dict& samples, const std::vector<Range>& shapes,
+                    const std::vector<std::string>& outputs, const std::string& architecture) {
+  return raising("ModelError", [&] {
+    BuildOptions options{runtime};
+    options.precision = parse_precision(precision);
+    options.tune_seconds = tune_seconds;
+    options.samples = tensors_of(samples);
+    for (const auto& [name, lowest, highest] : shapes) {
+      options.shapes.emplace_back(name, lowest, highest);
+    }
+    options.outputs = outputs;
+    options.architecture = architecture;
+    return Runner(unlocked([&] { return build(model, options); }));
+  });
+}
+
+Runner load_engine(const Path& path, const RuntimeOptions& options) {
+  return raising("EngineFileError",
+                 [&] { return Runner(unlocked([&] { return Engine::load(path, options); })); });
+}
+
+void save_engine(const Runner& runner, const Path& path) {
+  raising("EngineFileError", [&] { unlocked([&] { runner.engine().save(path); }); });
+}
+
+nb::list describe_tensors(const std::vector<TensorInfo>& tensors) {
+  nb::list described;
+  for (const auto& [name, type, shape] : tensors) {
+    described.append(nb::make_tuple(text_of(name), numpy_name(type), tuple_of(shape)));
+  }
+  return described;
+}
+
+nb::list describe_ranges(const Runner& runner) {
+  nb::list described;
+  for (const InputShape& range : runner.engine().ranges()) {
+    described.append(
+        nb::make_tuple(text_of(range.name), tuple_of(range.lowest), tuple_of(range.highest)));
+  }
+  return described;
+}
+
+nb::list describe_plans(const Runner& runner) {
+  nb::list described;
+  for (const PlanInfo& plan : unlocked([&] { return runner.engine().plans(); })) {
+    nb::list kernels;
+    for (const KernelInfo& kernel : plan.kernels) {
+      nb::list sources;
+      for (const std::string& source : kernel.sources) {
+        sources.append(text_of(source));
+      }
+      kernels.append(nb::make_tuple(text_of(kernel.description), kernel.tactic, sources,
+                                    kernel.stage, kernel.operations, kernel.bytes));
+    }
+    described.append(nb::make_tuple(describe_tensors(plan.inputs), describe_tensors(plan.outputs),
+                                    kernels, plan.activation_bytes, plan.serves_smaller));
+  }
+  return described;
+}
+
+nb::tuple benchmark(const Runner& runner, const nb::dict& inputs, double seconds) {
+  const Timing timing = raising("InputError", [&] {
+    const NamedTensors tensors = tensors_of(inputs);
+    return unlocked([&] { return runner.engine().make_context().benchmark(tensors, seconds); });
+  });
+  return nb::make_tuple(timing.median_us, timing.p99_us, timing.min_us, timing.host_to_host_us,
+                        timing.runs);
+}
+
+nb::dict run(Runner& runner, nb::handle inputs, nb::handle out,
+             std::optional<std::uintptr_t> stream) {
+  return raising("InputError", [&] { return runner.run(inputs, out, stream); });
+}
+
+nb::object array_at(std::uintptr_t address, std::string_view type, const Extents& shape,
+                    std::optional<int> gpu) {
+  return raising("InputError", [&] {
+    return export_like(nb::none(), {type_named(type), shape, std::bit_cast<void*>(address), gpu});
+  });
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  nb::class_<RuntimeOptions>(module, "RuntimeOptions")
+      .def(nb::new_(&runtime_options), nb::arg(), nb::arg(), nb::arg().none());
+
+  nb::class_<Runner>(module, "Engine")
+      .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def("save", save_engine)
+      .def("benchmark", benchmark)
+      .def("inputs", [](const Runner& self) { return describe_tensors(self.engine().inputs()); })
+      .def("outputs", [](const Runner& self) { return describe_tensors(self.engine().outputs()); })
+      .def("ranges", describe_ranges)
+      .def("plans", describe_plans)
+      .def("precision", [](const Runner& self) { return name_of(self.engine().precision()); })
+      .def("device", [](const Runner& self) { return self.engine().device().name(); })
+      .def("device_name", [](const Runner& self) { return self.engine().device_name(); });
+
+  module.def("build", build_engine);
+  module.def("load", load_engine);
+  module.def("is_engine_file", [](const Path& path) {
+    return raising("ModelError", [&] { return Engine::is_engine_file(path); });
+  });
+  module.def("array_at", array_at, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace tenon::python

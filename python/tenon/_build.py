@@ -1,0 +1,105 @@
+"""From whatever holds a model to an engine."""
+
+import operator
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypeAlias
+
+from tenon import _native
+from tenon._engine import Engine, Shape, ShapeRange, StrPath
+from tenon._model import Model
+from tenon.errors import ModelError
+
+# Each extent is a number, or a pair of its lowest and highest values.
+ShapeSpec: TypeAlias = Sequence[int | tuple[int, int]]
+
+
+def _range_of(name: str, spec: ShapeSpec) -> ShapeRange:
+    ends = [extent if isinstance(extent, Sequence) else (extent, extent) for extent in spec]
+    try:
+        return ShapeRange(
+            tuple(operator.index(lowest) for lowest, _ in ends),
+            tuple(operator.index(highest) for _, highest in ends),
+        )
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{spec!r} is no shape for '{name}': expected one like [1, 224, 224, 3] "
+            "or [(1, 64), 224, 224, 3]"
+        ) from None
+
+
+def _ranges_of(
+    shapes: Mapping[str, ShapeSpec] | Sequence[Mapping[str, ShapeSpec]],
+) -> Iterator[tuple[str, Shape, Shape]]:
+    for plan in [shapes] if isinstance(shapes, Mapping) else shapes:
+        for name, spec in plan.items():
+            yield name, *_range_of(name, spec)
+
+
+def _model_of(source: Any, samples: Mapping[str, Any], ranks: Mapping[str, int]) -> Model:
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, str | PathLike):
+        return Model.load(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model.parse(bytes(source))
+    if hasattr(source, "as_graph_def"):
+        source = source.as_graph_def()
+    if hasattr(source, "SerializeToString"):
+        return Model.parse(source.SerializeToString())
+    # Whoever holds one of TensorFlow's objects has imported it.
+    if "tensorflow" in sys.modules:
+        from tenon import _tensorflow
+
+        if _tensorflow.can_trace(source):
+            return _tensorflow.trace(source, samples, ranks)
+    raise ModelError(
+        f"a {type(source).__name__} is no model that Tenon reads\n"
+        "  hint: give a path, bytes, a GraphDef, a tf.function, a Keras model on TensorFlow or an "
+        "ONNX ModelProto; export other models as ONNX"
+    )
+
+
+def build(
+    model: object,
+    *,
+    device: str = "auto",
+    precision: Literal["fp32", "fp16"] = "fp32",
+    shapes: Mapping[str, ShapeSpec] | Sequence[Mapping[str, ShapeSpec]] = (),
+    samples: Mapping[str, Any] | None = None,
+    outputs: str | Sequence[str] = (),
+    tune: float = 30,
+    threads: int = 0,
+    cache: StrPath | None = None,
+    architecture: str = "",
+) -> Engine:
+    """Optimises a model for a device, and times its kernels. Ctrl-C ends it.
+
+    Args:
+        model: A path, the bytes of a file, a `Model`, a GraphDef or `tf.Graph`, a `tf.function`,
+            a Keras model, or an ONNX ModelProto.
+        device: "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one.
+        precision: With "fp16", a GPU stores weights and activations in FP16.
+        shapes: The inputs' shapes by name, such as `{"image": [(1, 64), 224, 224, 3]}`, where a
+            pair is an extent's lowest and highest value. Each entry of a list gets its own plan.
+        samples: Example inputs by name, which also give shapes. Naming a tensor inside the model
+            cuts it there.
+        outputs: Any tensors of the model; by default, its own outputs.
+        tune: The most seconds that kernels are timed for. With 0, the cost model chooses.
+        threads: CPU threads for each run; 0 for one on each core that the process may use.
+        cache: Where compiled kernels and timings go: by default `~/.cache/tenon`; with "", nowhere.
+        architecture: Such as "sm_90", to plan for a GPU that is not here. The engine can be saved.
+
+    Raises:
+        ModelError: The model cannot be read, or does not suit the options.
+        DeviceError: The device cannot be used.
+    """
+    runtime = _native.RuntimeOptions(device, threads, cache)
+    samples = dict(samples or {})
+    ranges = list(_ranges_of(shapes))
+    names = [outputs] if isinstance(outputs, str) else outputs
+    native = _model_of(model, samples, {name: len(lowest) for name, lowest, _ in ranges})._native
+    return Engine(
+        _native.build(native, runtime, precision, tune, samples, ranges, names, architecture)
+    )
