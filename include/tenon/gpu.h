@@ -19,6 +19,9 @@ class Gpu {
  public:
   explicit Gpu(int ordinal = 0);
 
+  /// The ordinal of the GPU whose context this thread is in, as it is in a plugin's `run_cuda`.
+  static int current();
+
   /// The block is freed with its last owner.
   std::shared_ptr<void> allocate(std::size_t bytes) const;
   /// Queues a copy. Either end may be on the host or on the GPU.

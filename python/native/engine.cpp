@@ -32,21 +32,21 @@ NamedTensors tensors_of(const nb::dict& arrays) {
   return tensors;
 }
 
-Runner build_engine(const Model& model, const RuntimeOptions& runtime, std::string_view precision,
-                    double tune_seconds, const nb::dict& samples, const std::vector<Range>& shapes,
-                    const std::vector<std::string>& outputs, const std::string& architecture) {
-  return raising("ModelError", [&] {
-    BuildOptions options{runtime};
-    options.precision = parse_precision(precision);
-    options.tune_seconds = tune_seconds;
-    options.samples = tensors_of(samples);
-    for (const auto& [name, lowest, highest] : shapes) {
-      options.shapes.emplace_back(name, lowest, highest);
-    }
-    options.outputs = outputs;
-    options.architecture = architecture;
-    return Runner(unlocked([&] { return build(model, options); }));
-  });
+BuildOptions build_options(const RuntimeOptions& runtime, std::string_view precision,
+                           double tune_seconds, const nb::dict& samples,
+                           const std::vector<Range>& shapes,
+                           const std::vector<std::string>& outputs,
+                           const std::string& architecture) {
+  BuildOptions options{runtime};
+  options.precision = parse_precision(precision);
+  options.tune_seconds = tune_seconds;
+  options.samples = tensors_of(samples);
+  for (const auto& [name, lowest, highest] : shapes) {
+    options.shapes.emplace_back(name, lowest, highest);
+  }
+  options.outputs = outputs;
+  options.architecture = architecture;
+  return options;
 }
 
 Runner load_engine(const Path& path, const RuntimeOptions& options) {
@@ -56,14 +56,6 @@ Runner load_engine(const Path& path, const RuntimeOptions& options) {
 
 void save_engine(const Runner& runner, const Path& path) {
   raising("EngineFileError", [&] { unlocked([&] { runner.engine().save(path); }); });
-}
-
-nb::list describe_tensors(const std::vector<TensorInfo>& tensors) {
-  nb::list described;
-  for (const auto& [name, type, shape] : tensors) {
-    described.append(nb::make_tuple(text_of(name), numpy_name(type), tuple_of(shape)));
-  }
-  return described;
 }
 
 nb::list describe_ranges(const Runner& runner) {
@@ -116,7 +108,16 @@ nb::object array_at(std::uintptr_t address, std::string_view type, const Extents
 
 }  // namespace
 
+nb::list describe_tensors(const std::vector<TensorInfo>& tensors) {
+  nb::list described;
+  for (const auto& [name, type, shape] : tensors) {
+    described.append(nb::make_tuple(text_of(name), numpy_name(type), tuple_of(shape)));
+  }
+  return described;
+}
+
 void bind_engine(nb::module_& module) {
+  nb::class_<BuildOptions>(module, "BuildOptions").def(nb::new_(&build_options));
   nb::class_<RuntimeOptions>(module, "RuntimeOptions")
       .def(nb::new_(&runtime_options), nb::arg(), nb::arg(), nb::arg().none());
 
@@ -132,11 +133,15 @@ void bind_engine(nb::module_& module) {
       .def("device", [](const Runner& self) { return self.engine().device().name(); })
       .def("device_name", [](const Runner& self) { return self.engine().device_name(); });
 
-  module.def("build", build_engine);
-  module.def("load", load_engine);
-  module.def("is_engine_file", [](const Path& path) {
-    return raising("ModelError", [&] { return Engine::is_engine_file(path); });
+  // A copy of the model, since another thread may edit it meanwhile.
+  module.def("build", [](const Model& model, const BuildOptions& options) {
+    return Runner(unlocked([&, copy = model] { return build(copy, options); }));
   });
+  module.def("build_network", [](const Network& network, const BuildOptions& options) {
+    return Runner(unlocked([&] { return build(network, options); }));
+  });
+  module.def("load", load_engine);
+  module.def("current_gpu", Gpu::current);
   module.def("array_at", array_at, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

@@ -13,10 +13,12 @@ nb::object logger() { return nb::module_::import_("logging").attr("getLogger")("
 /// From `logging.DEBUG` to `logging.ERROR`.
 int level_of(Severity severity) { return 10 * (static_cast<int>(severity) + 1); }
 
-[[noreturn]] void raise_as(const char* kind, const std::exception& cause) {
+void raise_as(const char* kind, const std::exception& cause) {
   const nb::object type = nb::module_::import_("tenon.errors").attr(kind);
-  PyErr_SetObject(type.ptr(), text_of(cause.what()).ptr());
-  throw nb::python_error();
+  // Ctrl-C within a Python plugin has come through as a failure of that plugin.
+  if (PyErr_CheckSignals() == 0) {
+    PyErr_SetObject(type.ptr(), text_of(cause.what()).ptr());
+  }
 }
 
 }  // namespace
@@ -34,9 +36,9 @@ std::string name_from(nb::handle name) {
   return text;
 }
 
-void raise_current(const char* kind) {
+void set_error(const std::exception_ptr& thrown, const char* kind) {
   try {
-    throw;
+    std::rethrow_exception(thrown);
   } catch (const DeviceError& failure) {
     raise_as("DeviceError", failure);
   } catch (const Error& failure) {

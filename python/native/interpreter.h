@@ -19,16 +19,17 @@ nb::str text_of(std::string_view bytes);
 /// Throws Error unless `name` is a string.
 std::string name_from(nb::handle name);
 
-/// Raises the exception that is being handled as one of `tenon.errors`, if it is Tenon's.
-/// `kind` names the class for an `Error` that says nothing more of itself.
-[[noreturn]] void raise_current(const char* kind);
+/// Makes one of Tenon's exceptions Python's current error, and throws any other on.
+/// `kind` names the class of `tenon.errors` for an `Error` that says nothing more of itself.
+void set_error(const std::exception_ptr& failure, const char* kind);
 
 template <typename Action>
 decltype(auto) raising(const char* kind, Action&& action) {
   try {
     return std::forward<Action>(action)();
   } catch (...) {
-    raise_current(kind);
+    set_error(std::current_exception(), kind);
+    throw nb::python_error();
   }
 }
 

@@ -8,7 +8,8 @@ outputs = tenon.load("model.tenon").run({"image": batch})
 import importlib
 from types import ModuleType
 
-from tenon import _native
+from tenon import _native, plugin
+from tenon._attributes import DataType, DeclaredShape
 from tenon._build import build
 from tenon._engine import (
     Engine,
@@ -20,7 +21,8 @@ from tenon._engine import (
     load,
     loads,
 )
-from tenon._model import Model
+from tenon._model import Interface, Model, Node
+from tenon._native import Network, Operand, Window
 from tenon.errors import (
     DeviceError,
     EngineFileError,
@@ -31,22 +33,30 @@ from tenon.errors import (
 )
 
 __all__ = [
+    "DataType",
+    "DeclaredShape",
     "DeviceError",
     "Engine",
     "EngineFileError",
     "Error",
     "InputError",
+    "Interface",
     "InternalError",
     "KernelInfo",
     "Model",
     "ModelError",
+    "Network",
+    "Node",
+    "Operand",
     "PlanInfo",
     "ShapeRange",
     "TensorInfo",
     "Timing",
+    "Window",
     "build",
     "load",
     "loads",
+    "plugin",
 ]
 __version__ = _native.version()
 

@@ -1,40 +1,15 @@
 """From whatever holds a model to an engine."""
 
-import operator
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from tenon import _native
-from tenon._engine import Engine, Shape, ShapeRange, StrPath
+from tenon._engine import Engine, StrPath
 from tenon._model import Model
+from tenon._options import Shapes, names_of, ranges_of
 from tenon.errors import ModelError
-
-# Each extent is a number, or a pair of its lowest and highest values.
-ShapeSpec: TypeAlias = Sequence[int | tuple[int, int]]
-
-
-def _range_of(name: str, spec: ShapeSpec) -> ShapeRange:
-    ends = [extent if isinstance(extent, Sequence) else (extent, extent) for extent in spec]
-    try:
-        return ShapeRange(
-            tuple(operator.index(lowest) for lowest, _ in ends),
-            tuple(operator.index(highest) for _, highest in ends),
-        )
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"{spec!r} is no shape for '{name}': expected one like [1, 224, 224, 3] "
-            "or [(1, 64), 224, 224, 3]"
-        ) from None
-
-
-def _ranges_of(
-    shapes: Mapping[str, ShapeSpec] | Sequence[Mapping[str, ShapeSpec]],
-) -> Iterator[tuple[str, Shape, Shape]]:
-    for plan in [shapes] if isinstance(shapes, Mapping) else shapes:
-        for name, spec in plan.items():
-            yield name, *_range_of(name, spec)
 
 
 def _model_of(source: Any, samples: Mapping[str, Any], ranks: Mapping[str, int]) -> Model:
@@ -66,7 +41,7 @@ def build(
     *,
     device: str = "auto",
     precision: Literal["fp32", "fp16"] = "fp32",
-    shapes: Mapping[str, ShapeSpec] | Sequence[Mapping[str, ShapeSpec]] = (),
+    shapes: Shapes = (),
     samples: Mapping[str, Any] | None = None,
     outputs: str | Sequence[str] = (),
     tune: float = 30,
@@ -78,7 +53,7 @@ def build(
 
     Args:
         model: A path, the bytes of a file, a `Model`, a GraphDef or `tf.Graph`, a `tf.function`,
-            a Keras model, or an ONNX ModelProto.
+            a Keras model, an ONNX ModelProto, or a `Network`.
         device: "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one.
         precision: With "fp16", a GPU stores weights and activations in FP16.
         shapes: The inputs' shapes by name, such as `{"image": [(1, 64), 224, 224, 3]}`, where a
@@ -97,9 +72,11 @@ def build(
     """
     runtime = _native.RuntimeOptions(device, threads, cache)
     samples = dict(samples or {})
-    ranges = list(_ranges_of(shapes))
-    names = [outputs] if isinstance(outputs, str) else outputs
-    native = _model_of(model, samples, {name: len(lowest) for name, lowest, _ in ranges})._native
-    return Engine(
-        _native.build(native, runtime, precision, tune, samples, ranges, names, architecture)
+    ranges = list(ranges_of(shapes))
+    options = _native.BuildOptions(
+        runtime, precision, tune, samples, ranges, names_of(outputs), architecture
     )
+    if isinstance(model, _native.Network):
+        return Engine(_native.build_network(model, options))
+    ranks = {name: len(lowest) for name, lowest, _ in ranges}
+    return Engine(_native.build(_model_of(model, samples, ranks)._native, options))

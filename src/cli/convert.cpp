@@ -1,13 +1,16 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
-#include <cerrno>
 #include <cstdlib>
 #include <system_error>
 
+#include "base/files.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 
@@ -16,18 +19,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A preprocessor is Python, so the module that stands in for convert-to-uff takes over.
-[[noreturn]] void hand_over_to_python(const Arguments& arguments) {
+/// A preprocessor is Python, so the package runs it, and writes the edited graph into memory.
+Model preprocessed(const fs::path& script, const fs::path& model) {
   const char* const chosen = std::getenv("TENON_PYTHON");
-  std::vector<std::string> words{chosen != nullptr && *chosen != '\0' ? chosen : "python3", "-m",
-                                 "tenon.compat.convert_to_uff"};
-  words.insert(words.end(), arguments.words.begin(), arguments.words.end());
+  const std::string edited = fmt::format("/dev/fd/{}", memfd_create("preprocessed", 0));
+  std::vector<std::string> words{chosen != nullptr && *chosen != '\0' ? chosen : "python3",
+                                 "-P",
+                                 "-m",
+                                 "tenon.compat.preprocess",
+                                 script,
+                                 model,
+                                 edited};
   std::vector<char*> pointers(words.size() + 1, nullptr);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  execvp(pointers.front(), pointers.data());
-  throw Error(fmt::format("cannot start '{}', which a preprocessor needs: {}", words.front(),
-                          std::generic_category().message(errno)))
-      .hint("set TENON_PYTHON to a Python that has Tenon's package and TensorFlow");
+  pid_t child = 0;
+  int status = 0;
+  const int failure = posix_spawnp(&child, pointers[0], nullptr, nullptr, pointers.data(), environ);
+  if (failure != 0 || waitpid(child, &status, 0) < 0 || status != 0) {
+    throw Error(failure != 0 ? fmt::format("cannot start '{}': {}", words.front(),
+                                           std::generic_category().message(failure))
+                             : "the preprocessor failed")
+        .in(script.string())
+        .hint("it needs Tenon's Python package and TensorFlow; TENON_PYTHON names their Python");
+  }
+  return Model::parse(MappedFile(edited).text());
 }
 
 DataType numpy_type(const std::string& name) {
@@ -117,10 +132,11 @@ void print_interface(const Model& model, const BuildOptions& options) {
 
 void convert_command(const Arguments& arguments) {
   const Conversion& conversion = arguments.conversion;
-  if (!conversion.preprocessor.empty()) {
-    hand_over_to_python(arguments);
-  }
   Model model = load_model(arguments);
+  const std::vector<fs::path> sources = model.files();
+  if (!conversion.preprocessor.empty()) {
+    model = preprocessed(conversion.preprocessor, arguments.model);
+  }
   if (conversion.lists_nodes) {
     list_nodes(model);
     return;
@@ -128,7 +144,7 @@ void convert_command(const Arguments& arguments) {
   const auto files = list_files(arguments);
   for (const auto& [path, format] : files) {
     require_folder_of(path);
-    require_unharmed(model.files(), {path});
+    require_unharmed(sources, {path});
   }
   std::vector<std::string> outputs;
   outputs.reserve(conversion.output_nodes.size());

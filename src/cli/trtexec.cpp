@@ -8,12 +8,12 @@
 #include <future>
 #include <numeric>
 #include <random>
-#include <set>
 
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/profile.h"
+#include "tenon/tensorrt.h"
 
 namespace tenon::cli {
 namespace {
@@ -163,75 +163,13 @@ std::map<std::string, Extents> named_shapes(const std::string& text) {
   return shapes;
 }
 
-std::int64_t element_count(std::span<const std::int64_t> shape) {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
-}
-
-/// The `data_format` of the nearest op that has one, if an input reaches it with its own axes.
-std::string order_after(const Model& model, const std::string& input) {
-  Words pending = model.readers_of(input);
-  std::set<std::string> seen;
-  for (std::size_t next = 0; next < pending.size(); ++next) {
-    const Model::Node node = model.node(pending[next]);
-    const auto format = node.attributes.find("data_format");
-    // A bias has a format at any rank.
-    if (format != node.attributes.end() && std::holds_alternative<std::string>(format->second) &&
-        node.op != "BiasAdd") {
-      return std::get<std::string>(format->second);
-    }
-    if (node.op != "Transpose" && node.op != "Reshape" && node.op != "Shape" &&
-        node.op != "MatMul" && seen.insert(node.name).second) {
-      std::ranges::copy(model.readers_of(node.name), std::back_inserter(pending));
-    }
-  }
-  return "";
-}
-
-/// TensorRT wanted three extents even for a vector. This is the input's own shape, with an open
-/// batch, if that has another rank: the declared one, or else the given one less its trailing ones.
-std::optional<Extents> own_shape(const Model::Node& input, const Extents& given, bool is_image) {
-  const auto declared = input.attributes.find("shape");
-  const auto* const shape =
-      declared != input.attributes.end() ? std::get_if<Model::Shape>(&declared->second) : nullptr;
-  Extents extents = shape != nullptr ? shape->extents.value_or(Extents{}) : Extents{};
-  if (extents.empty() && !is_image && given[2] == 1 && given[3] == 1) {
-    extents = {-1, given[1]};
-  }
-  if (extents.empty() || extents.size() == given.size()) {
-    return std::nullopt;
-  }
-  extents.front() = -1;
-  return element_count(extents) == element_count(given) ? std::optional(extents) : std::nullopt;
-}
-
-/// Gives an input a batch and the layout that TensorRT's callers used. Returns its name and shape.
-InputShape register_input(Model& model, const std::string& specification, bool is_nhwc) {
+UffInput parse_uff_input(const std::string& specification, bool is_nhwc) {
   const Words parts = split(specification, ',');
   if (parts.size() != 4) {
     throw Error(fmt::format("--uffInput={} is not NAME,C,H,W", specification));
   }
-  const std::string& name = parts[0];
-  const Extents shape{-1, parse_integer(parts[1]), parse_integer(parts[2]),
-                      parse_integer(parts[3])};
-  const Model::Node declared = model.node(name);
-  const auto dtype = declared.attributes.find("dtype");
-  const bool is_typed =
-      dtype != declared.attributes.end() && std::holds_alternative<DataType>(dtype->second);
-  const DataType type = is_typed ? std::get<DataType>(dtype->second) : DataType::f32;
-  const std::string format = order_after(model, name);
-  const std::optional<Extents> reshaped = own_shape(declared, shape, !format.empty());
-  const bool turns = format == (is_nhwc ? "NCHW" : "NHWC");
-  model.set_input(name, type, shape);
-  if (reshaped || turns) {
-    const Extents order = is_nhwc ? Extents{0, 3, 1, 2} : Extents{0, 2, 3, 1};
-    const Extents operand = reshaped.value_or(order);
-    const std::string edge = name + "/trtexec";
-    model.add(
-        {edge + "/Const", "Const", {}, {{"value", Tensor::from({std::ssize(operand)}, operand)}}});
-    model.add({edge, reshaped ? "Reshape" : "Transpose", {name, edge + "/Const"}});
-    model.rewire(name, edge);
-  }
-  return {name, shape};
+  const Extents extents{parse_integer(parts[1]), parse_integer(parts[2]), parse_integer(parts[3])};
+  return {parts[0], extents, is_nhwc};
 }
 
 std::vector<InputShape> implicit_shapes(Model& model, const Flags& flags) {
@@ -242,11 +180,11 @@ std::vector<InputShape> implicit_shapes(Model& model, const Flags& flags) {
   if (flags.uff_inputs.empty()) {
     throw Error("--uff needs a --uffInput=NAME,C,H,W for each input");
   }
-  model.free_batch();
+  std::vector<UffInput> inputs;
   std::vector<InputShape> shapes;
   for (const std::string& specification : flags.uff_inputs) {
-    InputShape shape = register_input(model, specification, flags.uff_nhwc);
-    shape.lowest[0] = shape.highest[0] = batch;
+    const UffInput& input = inputs.emplace_back(parse_uff_input(specification, flags.uff_nhwc));
+    InputShape shape(input.name, {batch, input.extents[0], input.extents[1], input.extents[2]});
     shapes.push_back(shape);
     if (const std::int64_t highest = std::max(flags.max_batch, batch); highest > 1) {
       shape.lowest[0] = 1;
@@ -254,6 +192,7 @@ std::vector<InputShape> implicit_shapes(Model& model, const Flags& flags) {
       shapes.push_back(shape);
     }
   }
+  register_uff_inputs(model, inputs);
   return shapes;
 }
 

@@ -10,6 +10,12 @@ struct Gpu::State : cuda::Device {
 
 Gpu::Gpu(int ordinal) : state_(std::make_shared<const State>(ordinal)) {}
 
+int Gpu::current() {
+  int ordinal = 0;
+  cuda::check(cuda::driver().current_device(&ordinal), "be found");
+  return ordinal;
+}
+
 std::shared_ptr<void> Gpu::allocate(std::size_t bytes) const {
   const State::Scope scope(*state_);
   return state_->allocate(bytes);

@@ -47,15 +47,17 @@ TEST_F(Convert, RefusesWithoutWritingAnything) {
   EXPECT_FALSE(std::filesystem::exists(folder() / "model.uff"));
 }
 
-TEST_F(Convert, HandsAPreprocessorsJobToPythonWordForWord) {
-  const auto python = folder().write("python", "#!/bin/sh\nprintf '[%s]' \"$@\"\nexit 7\n");
+TEST_F(Convert, ConvertsWhatThePreprocessorWrites) {
+  folder().write("edited", tf::placeholder("x", {2}) + tf::node("edited", "Neg", {"x"}));
+  const auto python = folder().write("python", "#!/bin/sh\nprintf '[%s]' \"$4\"\ncat edited >$6\n");
   std::filesystem::permissions(python, std::filesystem::perms::owner_all);
   setenv("TENON_PYTHON", python.c_str(), 1);
-  const Outcome outcome = run("convert model.pbtxt -p 'my config.py' -O '$y'");
+  const Outcome outcome = run("convert model.pbtxt -p 'my $config.py' -q");
+  setenv("TENON_PYTHON", "false", 1);
+  EXPECT_EQ(run("convert model.pbtxt -p config.py").status, 1);
   unsetenv("TENON_PYTHON");
-  EXPECT_EQ(outcome.status, 7);
-  EXPECT_EQ(outcome.output,
-            "[-m][tenon.compat.convert_to_uff][model.pbtxt][-p][my config.py][-O][$y]");
+  EXPECT_EQ(outcome.output, "[my $config.py]");
+  EXPECT_THAT(Model::load(folder() / "model.uff").outputs(), ::testing::ElementsAre("edited"));
 }
 
 TEST_F(Command, ANameMayHoldAnEqualsSign) {

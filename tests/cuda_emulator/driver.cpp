@@ -148,6 +148,7 @@ int cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int) {
 int cuDevicePrimaryCtxRetain(int** handle, int) { return give(handle, &context); }
 int cuCtxPushCurrent_v2(void*) { return 0; }
 int cuCtxPopCurrent_v2(void**) { return 0; }
+int cuCtxGetDevice(int* device) { return give(device, 0); }
 
 int cuMemAlloc_v2(void** address, std::size_t bytes) {
   return give(address, emulator::allocate_guarded(bytes, 16));

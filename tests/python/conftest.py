@@ -29,6 +29,10 @@ def digits():
     return tenon.build(DIGITS / "model.pb", device=DEVICE, shapes=shapes, tune=0)
 
 
+def output_of(*command):
+    return subprocess.check_output([*map(str, command)], text=True)
+
+
 def run_python(*arguments, **environment):
     """Returns what a fresh interpreter prints."""
     done = subprocess.run(

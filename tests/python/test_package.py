@@ -1,17 +1,12 @@
 """The wheel, the installed C++ library, and the examples."""
 
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from conftest import DIGITS, ROOT, run_python
+from conftest import DIGITS, ROOT, output_of, run_python
 
 import tenon
-
-
-def output_of(*command):
-    return subprocess.check_output([*map(str, command)], text=True)
 
 
 def test_the_wheel_has_the_command():

@@ -22,6 +22,7 @@ struct DriverApi {
   Status (*retain_context)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
   Status (*push_context)(Handle) = library["cuCtxPushCurrent_v2"];
   Status (*pop_context)(Handle*) = library["cuCtxPopCurrent_v2"];
+  Status (*current_device)(int*) = library["cuCtxGetDevice"];
 
   Status (*allocate)(void**, std::size_t) = library["cuMemAlloc_v2"];
   Status (*free)(void*) = library["cuMemFree_v2"];
