@@ -23,7 +23,7 @@ os.environ.update(TF_ENABLE_ONEDNN_OPTS="0", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISI
 import numpy as np
 import tensorflow as tf
 
-from case_runner import find_fault
+from cases import Case
 from random_layers import Draw, Tensor, UnsuitableError, draw_layer
 
 TOLERANCE = 1e-4
@@ -144,7 +144,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             folder = (options.write or Path(scratch)) / f"seed_{seed:04}"
             write_case(seed, folder)
-            fault = options.tenon and find_fault(folder, options.tenon.resolve(), options.device)
+            fault = options.tenon and Case(folder).run(options.tenon, options.device).fault
         if fault:
             faults += 1
             print(f"seed {seed}: {fault}", flush=True)

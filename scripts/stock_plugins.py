@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from case_runner import find_fault
+from cases import Case
 from plugin_models import Array, Field, Node, graph_def, onnx, uff
 
 TOLERANCE = 1e-4
@@ -476,7 +476,7 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as scratch:
                 folder = (options.write or Path(scratch)) / name
                 write_case(node, extension, folder)
-                if fault := find_fault(folder, options.tenon.resolve(), options.device):
+                if fault := Case(folder).run(options.tenon, options.device).fault:
                     faults += 1
                     print(f"{name}: {fault}", flush=True)
     print(f"{len(PLUGINS) * options.seeds * len(FORMATS) - faults} models agree, {faults} do not")

@@ -191,6 +191,30 @@ Values repeat_while(Builder& builder, const Closure& step, Value condition, Valu
   return results;
 }
 
+Recurrence recur(Builder& builder, Value count, const Recurrence& initial,
+                 const AddStep& add_step) {
+  Closure body;
+  Builder& inner = body.builder();
+  inner.set_sources(builder.sources());
+  const auto parameters_for = [&](Values values) {
+    for (Value& value : values) {
+      value = body.parameter(value);
+    }
+    return values;
+  };
+  const Values state = parameters_for(initial.state);
+  const Values arrays = parameters_for(initial.outputs);
+  const Formula step(inner, body.parameter(builder.scalar(count.element(), 0)));
+  auto [next, slices] = add_step(body, step, state);
+  for (std::size_t number = 0; number < arrays.size(); ++number) {
+    next.push_back(write_slice(inner, arrays[number], step, slices[number]));
+  }
+  next.push_back(step + 1.0);
+  const Values last = repeat_while(builder, body, step < body.capture(count), next);
+  const auto first_array = last.begin() + count_of(state);
+  return {{last.begin(), first_array}, {first_array, last.end() - 1}};
+}
+
 // No model has a use for an empty tensor with as many axes as there can be.
 Value blank_array(Builder& builder, DataType type, const Expr& length) {
   Shape shape(max_rank, 0);

@@ -22,6 +22,18 @@ Value conformed(Builder& builder, Value value, const TensorType& type,
 /// Runs a loop whose state is the first parameters of `step`, and returns its last state.
 Values repeat_while(Builder& builder, const Closure& step, Value condition, Values next);
 
+struct Recurrence {
+  Values state;
+  /// What a step gives for each array, or the arrays themselves.
+  Values outputs;
+};
+
+/// Adds one step to a loop's body, given the step's number and the state.
+using AddStep = std::function<Recurrence(Closure& body, Value step, const Values& state)>;
+
+/// Runs `count` steps, each of which writes a slice of each array.
+Recurrence recur(Builder& builder, Value count, const Recurrence& initial, const AddStep& add_step);
+
 /// An array that nothing has been written to, so that the shape of its slices is not known yet.
 Value blank_array(Builder& builder, DataType type, const Expr& length);
 bool is_blank(Value array);

@@ -3,10 +3,24 @@
 #include <cmath>
 
 #include "compose/math.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "reference/fold.h"
 
 namespace tenon {
+namespace {
+
+/// A position out of range must not land in another line, so its offset becomes negative.
+Formula if_within(Formula position, Value extent, Value offset) {
+  const Value nowhere = position.number(-1);
+  return where(position < 0.0, nowhere, where(position < extent, offset, nowhere));
+}
+
+Value picked(Builder& builder, const Slices& slices) {
+  return builder.add(Gather{0}, {slices.table, slices.rows});
+}
+
+}  // namespace
 
 void require_positions_within(Value positions, const Expr& first, const Expr& end) {
   const std::optional<Tensor> known = constant_value(positions);
@@ -18,6 +32,10 @@ void require_positions_within(Value positions, const Expr& first, const Expr& en
       throw error("the index {} is outside an axis of {}", position, end);
     }
   }
+}
+
+Formula next_offset(Formula offset, Formula position, Value extent) {
+  return if_within(position, extent, offset * extent + position);
 }
 
 Slices elements_at(Builder& builder, Value source, Value positions, int axis) {
@@ -38,17 +56,11 @@ Slices elements_at(Builder& builder, Value source, Value positions, int axis) {
     }
     stride = stride * source.shape()[other];
   }
-  const auto dimension = [&](const Expr& value) {
-    return builder.dims(DataType::i64, {}, {value});
-  };
   const Formula along(builder, cast(builder, positions, DataType::i64));
   const Formula offsets =
-      along * dimension(step) + builder.add(Iota{{positions.shape(), {line_start}}});
-  // A position out of range must not land in another line.
-  const Value nowhere = along.number(-1);
-  const Formula checked =
-      where(along < 0.0, nowhere, where(along < dimension(source.shape()[axis]), offsets, nowhere));
-  return {reshape(builder, source, {stride}), checked};
+      along * dimension_value(builder, step) + builder.add(Iota{{positions.shape(), {line_start}}});
+  return {reshape(builder, source, {stride}),
+          if_within(along, dimension_value(builder, source.shape()[axis]), offsets)};
 }
 
 Slices slices_at(Builder& builder, Value source, Value positions, int64_t batch_rank,
@@ -69,15 +81,13 @@ Slices slices_at(Builder& builder, Value source, Value positions, int64_t batch_
   const std::vector<Expr> place = index_variables(places);
   const Expr batch = linearize(std::span(place).first(batch_rank), extents.first(batch_rank));
   Formula offsets(builder, builder.add(Iota{{places, {batch}}}));
-  const Value nowhere = offsets.number(-1);
   const Value wide = cast(builder, positions, DataType::i64);
   const int64_t depth = positions.shape()[last].constant();
   for (int64_t number = 0; number < depth; ++number) {
-    const Value extent = builder.dims(DataType::i64, {}, {extents[batch_rank + number]});
+    const Value extent = dimension_value(builder, extents[batch_rank + number]);
     const Formula given(builder, squeeze(builder, slice(builder, wide, last, {number, 1}), {last}));
     const Formula along = from_end ? where(given < 0.0, given + extent, given) : given;
-    // An offset that is once negative stays so, and gives zeros.
-    offsets = where(along < 0.0, nowhere, where(along < extent, offsets * extent + along, nowhere));
+    offsets = next_offset(offsets, along, extent);
   }
   Shape slices(extents.begin() + batch_rank + depth, extents.end());
   slices.insert(slices.begin(), element_count(extents.first(batch_rank + depth)));
@@ -85,14 +95,12 @@ Slices slices_at(Builder& builder, Value source, Value positions, int64_t batch_
 }
 
 Value gather_elements(Builder& builder, Value source, Value positions, int axis) {
-  const auto [table, rows] = elements_at(builder, source, positions, axis);
-  return builder.add(Gather{0}, {table, rows});
+  return picked(builder, elements_at(builder, source, positions, axis));
 }
 
 Value gather_nd(Builder& builder, Value source, Value positions, int64_t batch_rank,
                 bool from_end) {
-  const auto [table, rows] = slices_at(builder, source, positions, batch_rank, from_end);
-  return builder.add(Gather{0}, {table, rows});
+  return picked(builder, slices_at(builder, source, positions, batch_rank, from_end));
 }
 
 Value gather_batched(Builder& builder, Value source, Value positions, int axis, int batch_rank) {
@@ -101,14 +109,32 @@ Value gather_batched(Builder& builder, Value source, Value positions, int axis, 
                 axis);
   }
   // The axes between the batch and `axis` join the batch, with the same positions all along them.
-  Extents between(axis - batch_rank);
-  std::iota(between.begin(), between.end(), batch_rank);
+  Extents between = axes_between(batch_rank, axis);
   between.push_back(-1);
   const Value coordinates = unsqueeze(builder, positions, between);
   Shape shape = coordinates.shape();
   std::copy(source.shape().begin() + batch_rank, source.shape().begin() + axis,
             shape.begin() + batch_rank);
   return gather_nd(builder, source, broadcast_to(builder, coordinates, shape), axis, false);
+}
+
+Value reverse_sequences(Builder& builder, Value input, Value lengths, int axis, int batch_axis) {
+  const Formula ends(builder,
+                     along_axis(builder, cast(builder, lengths, DataType::i64), input, batch_axis));
+  const Formula positions(builder, positions_along(builder, input.shape(), axis));
+  return gather_elements(builder, input, where(positions < ends, ends - positions - 1.0, positions),
+                         axis);
+}
+
+Value one_hot_mask(Builder& builder, Value indices, const Expr& depth, int64_t axis) {
+  if (depth.bounds().high < 0) {
+    throw error("{} is no depth", depth);
+  }
+  const int place = normalize_axis(axis, indices.rank() + 1);
+  Shape shape(indices.rank() + 1, 1);
+  shape[place] = depth;
+  const Formula hot(builder, unsqueeze(builder, cast(builder, indices, DataType::i64), {place}));
+  return hot.call(ScalarFunction::equal, positions_along(builder, shape, place));
 }
 
 Value pad_with(Builder& builder, Value input, const Shape& before, const Shape& after, Value fill) {

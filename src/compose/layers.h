@@ -27,6 +27,35 @@ Value conv_transpose(Builder& builder, const Conv& forward, Value input, Value f
 Value average_pool(Builder& builder, const Pool& sum, Value image, const Shape& counted_before,
                    const Shape& counted_after);
 
+/// Each window of a pool: the pool's result has a further axis for each of the window's.
+IndexMap window_map(const Pool& pool, const TensorType& image);
+
+/// The row-major offset in the image of each window's first greatest element. NaN wins only if it
+/// comes first.
+Value offsets_of_maxima(Builder& builder, const Pool& pool, Value image);
+
+/// For each element, the sum of those from `before` places before it to `after` places after it.
+Value neighbourhood_sums(Builder& builder, Value input, int axis, int64_t before, int64_t after);
+
+/// What changes fastest along the channels that hold a block of pixels.
+enum class BlockOrder : std::uint8_t { channels_inner, pixels_inner };
+
+/// Moves square blocks of pixels into the channels of an image with 4 axes, and back.
+Value space_to_depth(Builder& builder, Value image, const AxisRoles& roles, int64_t block,
+                     BlockOrder order);
+Value depth_to_space(Builder& builder, Value image, const AxisRoles& roles, int64_t block,
+                     BlockOrder order);
+
+/// In the compute type. The axes that they are taken over keep an extent of 1.
+struct Moments {
+  Value mean;
+  Value variance;
+};
+
+Moments moments_over(Builder& builder, Value input, const Extents& axes);
+/// The same over all other axes, as vectors.
+Moments channel_moments(Builder& builder, Value input, int channel_axis);
+
 /// The vectors of a batch norm, with an element for each channel.
 struct BatchNormParameters {
   Value scale;

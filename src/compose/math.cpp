@@ -1,5 +1,6 @@
 #include "compose/math.h"
 
+#include <cmath>
 #include <numbers>
 #include <set>
 
@@ -52,6 +53,12 @@ Formula clamp(Formula x, double lowest, double highest) {
 
 Formula is_nan(Formula x) { return x.call(not_equal, x); }
 
+Formula is_infinite(Formula x) { return x.call(ScalarFunction::abs).call(equal, HUGE_VAL); }
+
+Formula sign(Formula x) {
+  return where(x < 0.0, x.number(-1), where(x.number(0) < x, x.number(1), x));
+}
+
 Formula relu(Formula x) { return x.call(ScalarFunction::max, 0.0); }
 
 Formula leaky_relu(Formula x, double slope) {
@@ -68,6 +75,8 @@ Formula softplus(Formula x) {
   const Formula tail = x.call(ScalarFunction::abs).call(neg).call(ScalarFunction::exp);
   return relu(x) + tail.call(ScalarFunction::log1p);
 }
+
+Formula softsign(Formula x) { return x / (x.call(ScalarFunction::abs) + 1.0); }
 
 Formula gelu(Formula x) {
   return x * ((x * (1 / std::numbers::sqrt2)).call(ScalarFunction::erf) * 0.5 + 0.5);
@@ -96,6 +105,12 @@ Value mean(Builder& builder, Value input, const Extents& axes, bool keep_axes) {
   const Expr count = element_count(permuted(input.shape(), distinct_axes(axes, input.rank())));
   const Value divisor = cast(builder, builder.dims(DataType::i64, {}, {count}), wide);
   return cast(builder, total / divisor, input.element());
+}
+
+Extents axes_between(int first, int end) {
+  Extents axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
 Value matmul(Builder& builder, Value left, Value right) {

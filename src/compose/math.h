@@ -19,6 +19,9 @@ class Formula {
   Formula number(double value) const {
     return {*builder_, builder_->scalar(value_.element(), value)};
   }
+  DataType element() const { return value_.element(); }
+  const Shape& shape() const { return value_.shape(); }
+  Formula as(DataType type) const { return {*builder_, cast(*builder_, value_, type)}; }
   /// `function` of this value and then `others`.
   template <typename... Others>
   Formula call(ScalarFunction function, const Others&... others) const {
@@ -44,16 +47,22 @@ class Formula {
 Formula where(Formula condition, Value chosen, Value otherwise);
 Formula clamp(Formula x, double lowest, double highest);
 Formula is_nan(Formula x);
+Formula is_infinite(Formula x);
+Formula sign(Formula x);
 Formula relu(Formula x);
 Formula leaky_relu(Formula x, double slope);
 Formula elu(Formula x, double alpha);
 Formula softplus(Formula x);
+Formula softsign(Formula x);
 Formula gelu(Formula x);
 Formula gelu_by_tanh(Formula x);
 
 Value reduce(Builder& builder, ScalarFunction combine, Value input, const Extents& axes,
              bool keep_axes);
 Value mean(Builder& builder, Value input, const Extents& axes, bool keep_axes);
+
+/// `first`, `first` + 1 and so on, up to but without `end`.
+Extents axes_between(int first, int end);
 
 /// NumPy's matmul: batch axes broadcast, and a vector counts as a row or a column.
 Value matmul(Builder& builder, Value left, Value right);

@@ -1,6 +1,7 @@
 #include "compose/resize.h"
 
 #include "compose/views.h"
+#include "reference/fold.h"
 
 namespace tenon {
 
@@ -55,6 +56,21 @@ Formula sample_with_taps(Value image, int axis, Formula below, Formula fraction,
     total_weight = total_weight + weight;
   }
   return total / spread(total_weight, total);
+}
+
+Expr tap_count(Formula wanted, const Expr& bound) {
+  const Value count = clamp(wanted, 1, max_extent).as(DataType::i64);
+  const std::optional<double> known = uniform_value(count);
+  return known ? Extent{.bound = bound}.clamped(static_cast<int64_t>(*known))
+               : wanted.builder().extent(count, bound);
+}
+
+Value sum_of_taps(Value image, int axis, Formula taps, Value weights) {
+  Builder& builder = taps.builder();
+  const Formula samples(builder, builder.add(Gather{axis}, {image, taps.as(DataType::i32)}));
+  const Value spread = unsqueeze(builder, cast(builder, weights, image.element()),
+                                 axes_between(2, image.rank() - axis + 1));
+  return reduce(builder, ScalarFunction::add, samples * spread, {axis + 1}, false);
 }
 
 std::optional<Value> repeat_slices(Builder& builder, Value image, int axis, const Expr& to) {

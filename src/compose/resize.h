@@ -29,6 +29,11 @@ struct Taps {
 /// The weighted mean of the slices around `below` + `fraction`.
 Formula sample_with_taps(Value image, int axis, Formula below, Formula fraction, const Taps& taps);
 
+/// How many taps a count in FP32 asks for: at least one, and at most `bound`.
+Expr tap_count(Formula wanted, const Expr& bound = Extent::unbounded);
+/// Weighted sums of slices. Both `taps` and `weights` have a row for each sample.
+Value sum_of_taps(Value image, int axis, Formula taps, Value weights);
+
 /// Repeats each slice, if the extent grows to `to` by a small power of two. With such a factor the
 /// usual coordinates are exact, and a view needs no table of them.
 std::optional<Value> repeat_slices(Builder& builder, Value image, int axis, const Expr& to);

@@ -12,10 +12,6 @@ namespace {
 
 using F = ScalarFunction;
 
-Value reversed(Builder& builder, Value input, int axis) {
-  return slice(builder, input, axis, python_range(input.shape()[axis], {}, {}, -1));
-}
-
 /// Each element's predecessor along `axis`, and `first` for the one that has none.
 Value predecessors(Builder& builder, Value input, int axis, double first) {
   IndexMap map = IndexMap::identity(input.shape());
@@ -81,6 +77,23 @@ TopElements top_elements(Builder& builder, Value input, int axis, const Expr& co
     return {builder.add(Gather{0}, {input, positions}), positions};
   }
   return {gather_elements(builder, input, positions, axis), positions};
+}
+
+Value position_of_extreme(Builder& builder, ScalarFunction extreme, Value input, int axis,
+                          bool takes_last) {
+  const DataType type =
+      input.element() == DataType::boolean ? DataType::u8 : compute_type(input.element());
+  Formula values(builder, cast(builder, input, type));
+  if (is_real(type)) {
+    values = where(is_nan(values), values.number(identity_of(extreme, type)), values);
+  }
+  const Shape& shape = input.shape();
+  builder.require_equal(min(shape[axis], 1), 1,
+                        [&] { return error("axis {} of {} is empty", axis, shape); });
+  const Formula is_best = values.call(F::equal, reduce(builder, extreme, values, {axis}, true));
+  const Value beyond = dimension_value(builder, takes_last ? -1 : shape[axis]);
+  const Value candidates = where(is_best, positions_along(builder, shape, axis), beyond);
+  return reduce(builder, takes_last ? F::max : F::min, candidates, {axis}, true);
 }
 
 Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates,
@@ -183,6 +196,19 @@ Value first_occurrences(Builder& builder, Value values) {
   const Value run_starts = scan(builder, F::max, where(starts_run, ranks, ranks.number(0)), 0);
   const Value firsts = builder.add(Gather{0}, {order, run_starts});
   return builder.add(Gather{0}, {firsts, sorted_order(builder, order, 0)});
+}
+
+DistinctValues distinct_values(Builder& builder, Value values, DataType index_type) {
+  const Formula firsts(builder, cast(builder, first_occurrences(builder, values), DataType::i64));
+  const Value is_first = firsts.call(F::equal, positions_along(builder, values.shape(), 0));
+  const Value distinct = true_positions(builder, is_first);
+  const Value ranks =
+      scan(builder, F::add, cast(builder, is_first, index_type), 0, {.exclusive = true});
+  const Value places = builder.add(Gather{0}, {ranks, firsts});
+  const Value counts = scatter_rows(
+      builder, F::add, broadcast_to(builder, builder.scalar(index_type, 0), distinct.shape()),
+      places, broadcast_to(builder, builder.scalar(index_type, 1), values.shape()));
+  return {distinct, places, counts};
 }
 
 }  // namespace tenon

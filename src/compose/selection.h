@@ -30,6 +30,11 @@ struct TopElements {
 /// The `count` largest or smallest elements along `axis`, best first. The earlier wins a tie.
 TopElements top_elements(Builder& builder, Value input, int axis, const Expr& count, bool largest);
 
+/// The first or last position of the greatest or least element along `axis`, which keeps an extent
+/// of 1. NaN is passed over.
+Value position_of_extreme(Builder& builder, ScalarFunction extreme, Value input, int axis,
+                          bool takes_last = false);
+
 /// Combines each slice of `updates` into the row of `data` that `rows` names at the same place.
 /// Rows out of range are ignored. With `sorted`, the rows are known not to decrease.
 Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates,
@@ -54,5 +59,16 @@ bool lists_true_positions(Value positions, Value mask);
 Value nonzero_coordinates(Builder& builder, Value input);
 /// For each element of a vector, the position of the first one that equals it.
 Value first_occurrences(Builder& builder, Value values);
+
+/// The different values of a vector, in the order in which they first occur.
+struct DistinctValues {
+  /// Where each first occurs.
+  Value firsts;
+  /// Which of them each element is.
+  Value places;
+  Value counts;
+};
+
+DistinctValues distinct_values(Builder& builder, Value values, DataType index_type);
 
 }  // namespace tenon

@@ -33,8 +33,9 @@ struct Element {
 /// The element that this one is a copy of, if any.
 std::optional<Element> source_of(const Element& element) {
   const Node& node = *element.tensor.node;
-  const auto is_listed = [](Value operand) {
-    return is_static(operand.shape()) && is_integer(operand.element());
+  const auto is_listed = [&](Value operand) {
+    return is_static(operand.shape()) &&
+           is_integer(operand.element()) == is_integer(element.tensor.element());
   };
   if (node.operands.empty() || !std::ranges::all_of(node.operands, is_listed)) {
     return std::nullopt;
@@ -197,6 +198,28 @@ std::optional<Extents> pinned_integers(Builder& builder, Value integers) {
     });
   }
   return values;
+}
+
+void refuse_if(Builder& builder, Value condition, const std::function<Error()>& failure) {
+  const Value count = cast(builder, reshape(builder, condition, {}), DataType::i32);
+  builder.require_equal(builder.extent(count, 1), 0, failure);
+}
+
+bool depends_on_data(const Expr& extent) {
+  Symbols symbols;
+  collect_symbols(extent, symbols);
+  return std::ranges::any_of(
+      symbols, [](const std::string& name) { return name.find('#') != std::string::npos; });
+}
+
+Value list_element(Builder& builder, Value list, int64_t offset) {
+  Element element{list, offset};
+  while (const std::optional<Element> source = source_of(element)) {
+    element = *source;
+  }
+  const Value picked =
+      builder.view(element.tensor, {{}, delinearize(element.offset, element.tensor.shape())});
+  return cast(builder, picked, list.element());
 }
 
 Value reshape_as_told(Builder& builder, Value input, Value shape) {

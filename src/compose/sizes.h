@@ -20,6 +20,13 @@ Shape part_sizes(Builder& builder, Value integers, const Expr& extent);
 /// same.
 std::optional<Extents> pinned_integers(Builder& builder, Value integers);
 
+/// Refuses every run, or if it is known the model, in which one truth value holds.
+void refuse_if(Builder& builder, Value condition, const std::function<Error()>& failure);
+/// Whether an extent mentions a symbol that Builder::extent made.
+bool depends_on_data(const Expr& extent);
+/// One element of a short list of numbers as a scalar, which is a constant if it visibly is one.
+Value list_element(Builder& builder, Value list, int64_t offset);
+
 /// A reshape to the extents that `shape` holds, of which one may be -1.
 Value reshape_as_told(Builder& builder, Value input, Value shape);
 

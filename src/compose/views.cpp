@@ -83,6 +83,12 @@ Value reshape(Builder& builder, Value input, Shape shape) {
   return builder.view(input, IndexMap::reshape(input.shape(), shape));
 }
 
+Value flatten_from(Builder& builder, Value input, int axis) {
+  Shape shape(input.shape().begin(), input.shape().begin() + axis);
+  shape.push_back(element_count(std::span(input.shape()).subspan(axis)));
+  return reshape(builder, input, shape);
+}
+
 Value transpose(Builder& builder, Value input, const Extents& permutation) {
   AxisOrder order;
   for (const int64_t axis : permutation) {
@@ -97,6 +103,14 @@ Value transpose(Builder& builder, Value input, const Extents& permutation) {
 Value swap_last_axes(Builder& builder, Value input) {
   AxisOrder order = first_integers(input.rank());
   std::swap(order[normalize_axis(-2, input.rank())], order.back());
+  return builder.view(input, IndexMap::transpose(input.shape(), order));
+}
+
+Value move_axis(Builder& builder, Value input, int64_t from, int64_t to) {
+  const int moved = normalize_axis(from, input.rank());
+  AxisOrder order = first_integers(input.rank());
+  std::erase(order, moved);
+  order.insert(order.begin() + normalize_axis(to, input.rank()), moved);
   return builder.view(input, IndexMap::transpose(input.shape(), order));
 }
 
@@ -169,6 +183,10 @@ Shape broadcast_shapes(Builder& builder, const Shape& left, const Shape& right) 
   return shape;
 }
 
+Expr broadcast_misfit(const Expr& extent, const Expr& target) {
+  return min(distance_between(extent, 1), distance_between(extent, target));
+}
+
 Value broadcast_to(Builder& builder, Value input, const Shape& shape) {
   const auto failure = [&] { return error("cannot broadcast {} to {}", input.shape(), shape); };
   const int added = count_of(shape) - input.rank();
@@ -179,8 +197,7 @@ Value broadcast_to(Builder& builder, Value input, const Shape& shape) {
   for (int axis = 0; axis < input.rank(); ++axis) {
     const Expr& extent = input.shape()[axis];
     const Expr& target = shape[added + axis];
-    builder.require_equal(min(distance_between(extent, 1), distance_between(extent, target)), 0,
-                          failure);
+    builder.require_equal(broadcast_misfit(extent, target), 0, failure);
     const Expr position = Expr::index(added + axis, target);
     const bool stretches = extent != target && !provably_different(extent, 1);
     map.source.push_back(stretches ? min(position, extent - 1) : position);
@@ -242,6 +259,10 @@ Value slice(Builder& builder, Value input, int axis, const Range& range) {
   map.shape[axis] = range.count;
   map.source[axis] = range.first + Expr::index(axis, range.count) * range.step;
   return builder.view(input, map);
+}
+
+Value reversed(Builder& builder, Value input, int axis) {
+  return slice(builder, input, axis, python_range(input.shape()[axis], {}, {}, -1));
 }
 
 std::vector<Value> split(Builder& builder, Value input, int axis, const Shape& sizes) {

@@ -11,8 +11,12 @@ namespace tenon {
 
 /// One extent of `shape` may be -1, which stands for whatever is left.
 Value reshape(Builder& builder, Value input, Shape shape);
+/// Makes one axis of all those from `axis` on.
+Value flatten_from(Builder& builder, Value input, int axis);
 Value transpose(Builder& builder, Value input, const Extents& permutation);
 Value swap_last_axes(Builder& builder, Value input);
+/// A transpose that keeps the other axes in their order.
+Value move_axis(Builder& builder, Value input, int64_t from, int64_t to);
 /// Inserts axes of extent 1 at the given places of the result.
 Value unsqueeze(Builder& builder, Value input, const Extents& axes);
 /// Removes axes, which must have extent 1.
@@ -22,6 +26,8 @@ Value squeeze_all(Builder& builder, Value input);
 
 /// The common shape under NumPy's rules. An unknown extent may turn out to be 1.
 Shape broadcast_shapes(Builder& builder, const Shape& left, const Shape& right);
+/// Zero if `extent` broadcasts to `target`, which `broadcast_to` requires.
+Expr broadcast_misfit(const Expr& extent, const Expr& target);
 Value broadcast_to(Builder& builder, Value input, const Shape& shape);
 /// Lays a vector along one axis of `like`, and broadcasts it over the others.
 Value along_axis(Builder& builder, Value vector, Value like, int axis);
@@ -43,6 +49,7 @@ Range python_range(const Expr& extent, const std::optional<Expr>& start,
 /// A position that counts from the end if it is negative, checked against the extent.
 Expr checked_position(Builder& builder, const Expr& position, const Expr& extent);
 Value slice(Builder& builder, Value input, int axis, const Range& range);
+Value reversed(Builder& builder, Value input, int axis);
 std::vector<Value> split(Builder& builder, Value input, int axis, const Shape& sizes);
 
 constexpr int max_split_parts = 1 << 16;

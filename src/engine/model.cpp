@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "engine/builder.h"
 #include "engine/inputs.h"
+#include "export/onnx_export.h"
 #include "formats/read_model.h"
 #include "formats/uff/uff.h"
 #include "import/import.h"
@@ -47,16 +48,18 @@ auto import_as_generally_as_possible(const ModelGraph& model, const BuildOptions
     }
     request.fix_extents = true;
     auto result = use(import_model(model, request, options.logger));
-    log(options.logger, Severity::info, "the engine serves only the given shapes: {}",
+    log(options.logger, Severity::info, "the result serves only the given shapes: {}",
         failure.what());
     return result;
   }
 }
 
-std::string write_model(const ModelGraph& model, ModelFormat format,
-                        const BuildOptions& /*options*/) {
+/// Weights that do not fit in an ONNX file go to `data_path`.
+std::string write_model(const ModelGraph& model, ModelFormat format, const BuildOptions& options,
+                        const std::filesystem::path& data_path = {}) {
   if (format == ModelFormat::onnx) {
-    throw error("writing ONNX is not supported");
+    return import_as_generally_as_possible(
+        model, options, [&](const Graph& graph) { return export_onnx(graph, data_path); });
   }
   if (model.dialect == Dialect::onnx) {
     throw error("an ONNX model can be saved only as ONNX");
@@ -126,7 +129,8 @@ void Model::save(const std::filesystem::path& path, std::optional<ModelFormat> f
         .hint("use .pb, .pbtxt, .uff, .uff.txt or .onnx")
         .in(path.string());
   }
-  const std::string bytes = serialize(*format, options);
+  const std::string bytes = located(
+      origin_, [&] { return write_model(*graph_, *format, options, path.string() + ".data"); });
   AtomicFile file(path);
   file.write(bytes_of(bytes));
   file.flush();

@@ -233,13 +233,15 @@ Outcomes Scope::import_as_loop(const Frame& frame, Outcomes state) {
   Outcomes needed{body.import(frame.condition)};
   const Outcomes next = body.import_step(frame);
 
-  // An array takes its shape from the first write, and then the body must be imported again.
+  // An array takes its type from the first write, and then the body must be imported again.
   bool learned = false;
   for (const int number : changing) {
     const Outcome& written = needed.emplace_back(next[number]);
     if (!written.failed() && is_blank(state[number].value) && !is_blank(written.value) &&
         written.value.rank() > 0 && !is_local_to(closure.graph(), written.value.shape())) {
-      state[number] = {with_slice_shape(builder_, state[number].value, slice_shape(written.value))};
+      const Value blank =
+          blank_array(builder_, written.value.element(), state[number].value.shape().front());
+      state[number] = {with_slice_shape(builder_, blank, slice_shape(written.value))};
       learned = true;
     }
   }

@@ -41,8 +41,11 @@ ImporterTable join(std::vector<ImporterTable> parts) {
 
 const ImporterTable& importers_of(Dialect dialect) {
   if (dialect == Dialect::onnx) {
-    static const ImporterTable onnx = join({onnx_array_importers(), onnx_math_importers(),
-                                            onnx_layer_importers(), onnx_scatter_importers()});
+    static const ImporterTable onnx =
+        join({onnx_array_importers(), onnx_math_importers(), onnx_layer_importers(),
+              onnx_scatter_importers(), onnx_attention_importers(), onnx_normalization_importers(),
+              onnx_quantization_importers(), onnx_sampling_importers(), onnx_signal_importers(),
+              onnx_step_importers()});
     return onnx;
   }
   static const ImporterTable tensorflow = join(
@@ -425,8 +428,12 @@ std::vector<std::string> supported_ops(Dialect dialect) {
   }
   if (dialect == Dialect::tensorflow) {
     names.insert(names.end(), control_flow_ops.begin(), control_flow_ops.end());
-    std::ranges::sort(names);
+  } else {
+    // The reader spells control flow with ops of its own.
+    std::erase_if(names, [](const std::string& name) { return name.starts_with("tenon."); });
+    names.insert(names.end(), {"If", "Loop", "Scan"});
   }
+  std::ranges::sort(names);
   return names;
 }
 

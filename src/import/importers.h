@@ -22,5 +22,11 @@ ImporterTable onnx_array_importers();
 ImporterTable onnx_math_importers();
 ImporterTable onnx_layer_importers();
 ImporterTable onnx_scatter_importers();
+ImporterTable onnx_attention_importers();
+ImporterTable onnx_normalization_importers();
+ImporterTable onnx_quantization_importers();
+ImporterTable onnx_sampling_importers();
+ImporterTable onnx_signal_importers();
+ImporterTable onnx_step_importers();
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 #include "import/node_reader.h"
 
+#include "compose/selection.h"
 #include "compose/sizes.h"
 #include "reference/fold.h"
 
@@ -109,6 +110,14 @@ Importer chained(ScalarFunction function) {
       total = total.call(function, node[number]);
     }
     return total;
+  };
+}
+
+Importer cumulative(ScalarFunction combine) {
+  return [combine](Builder& builder, const NodeReader& node) {
+    const int axis = normalize_axis(node.integer(1), node.input(0).rank());
+    return scan(builder, combine, node.input(0), axis,
+                {node.flag("exclusive"), node.flag("reverse")});
   };
 }
 

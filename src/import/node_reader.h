@@ -89,6 +89,8 @@ Importer elementwise(ScalarFunction function);
 Importer mirrored(ScalarFunction function);
 /// Folds any number of inputs with a function of two.
 Importer chained(ScalarFunction function);
+/// Running totals along the axis that the second input names.
+Importer cumulative(ScalarFunction combine);
 Importer unary(Formula (*formula)(Formula));
 Value import_identity(Builder& builder, const NodeReader& node);
 Formula import_range(Builder& builder, const NodeReader& node);

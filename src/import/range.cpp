@@ -61,7 +61,9 @@ Expr range_length(Builder& builder, const NodeReader& node) {
 Formula import_range(Builder& builder, const NodeReader& node) {
   const Expr length = range_length(builder, node);
   const Value positions = builder.add(Iota{{{length}, {Expr::index(0, length)}}});
-  return node[0] + node[2] * cast(builder, positions, node.input(0).element());
+  const DataType type = node.input(0).element();
+  const DataType wide = compute_type(type);
+  return (node[0].as(wide) + node[2].as(wide) * cast(builder, positions, wide)).as(type);
 }
 
 }  // namespace tenon

@@ -133,8 +133,7 @@ TensorReference Regions::origin(TensorReference tensor) const {
 }
 
 bool Regions::is_op(std::optional<TensorReference> tensor, std::string_view op) const {
-  return tensor && model_.dialect == Dialect::tensorflow &&
-         flow_op(model_.nodes[tensor->node]) == op && !is_given_(*tensor);
+  return tensor && flow_op(model_.nodes[tensor->node]) == op && !is_given_(*tensor);
 }
 
 int Regions::depth_added(TensorReference tensor) const {

@@ -65,8 +65,7 @@ int Scope::result_count(int node) const {
 }
 
 void Scope::advance(TensorReference tensor) {
-  const std::string_view op =
-      job_.model.dialect == Dialect::tensorflow ? flow_op(job_.model.nodes[tensor.node]) : "";
+  const std::string_view op = flow_op(job_.model.nodes[tensor.node]);
   if (const std::optional<TensorReference> source = outer_source(tensor)) {
     outcomes_[tensor] = capture(outer_->import(*source));
   } else if (job_.regions.is_given(tensor)) {

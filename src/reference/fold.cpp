@@ -97,6 +97,12 @@ std::optional<Symbolic> evaluate_symbolically(const Node& node,
   }
   if (const auto* const op = node.as<Elementwise>()) {
     Symbolic results;
+    if (op->function == ScalarFunction::select) {
+      for (std::size_t number = 0; number < operands[0].size(); ++number) {
+        results.push_back(operands[operands[0][number] != 0 ? 1 : 2][number]);
+      }
+      return results;
+    }
     for (std::size_t number = 0; number < operands[0].size(); ++number) {
       const auto apply =
           signature_of(op->function).is_predicate ? compare_symbolically : apply_symbolically;
@@ -203,6 +209,11 @@ std::optional<Value> fold_shapes(Builder& builder, const Node& node) {
   std::vector<Symbolic> operands;
   for (const Value operand : node.operands) {
     std::optional<Symbolic> known = symbolic_value(operand);
+    // Exporters choose among dimensions by conditions that are known, as for the -1 of an Expand.
+    if (operand.element() == DataType::boolean && node.operands.size() == 3) {
+      const std::optional<Tensor> flags = constant_value(operand);
+      known = flags ? std::optional(to_shape(flags->to_vector<int64_t>())) : std::nullopt;
+    }
     if (!known) {
       return std::nullopt;
     }

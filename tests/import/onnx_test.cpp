@@ -191,6 +191,90 @@ TEST(Onnx, DoesNotMistakeAnotherDomainsOpForItsOwn) {
               HasSubstr("com.example.Relu, in node 'y'"));
 }
 
+TEST(Onnx, RefusesAWindowThatIsOneTooLarge) {
+  constexpr std::string_view conv = R"(
+    initializer { name: 'w' data_type: 1 dims: [1, 1, 3] float_data: [1, 1, 1] }
+    node { op_type: 'Conv' input: ['x', 'w'] output: 'y' })";
+  constexpr std::string_view pool = R"(
+    node { op_type: 'MaxPool' input: 'x' output: 'y'
+           attribute { name: 'kernel_shape' type: INTS ints: 3 } })";
+  for (const std::string_view body : {conv, pool}) {
+    EXPECT_THAT(error_of([&] { run(counting({1, 1, 2}), body); }),
+                HasSubstr("its window does not fit in f32[1, 1, 2]"));
+  }
+}
+
+TEST(Onnx, PadCropsBeforeItWraps) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'pads' data_type: 7 dims: 2 int64_data: [-1, 2] }
+    node { op_type: 'Pad' input: ['x', 'pads'] output: 'y'
+           attribute { name: 'mode' type: STRING s: 'wrap' } })";
+  EXPECT_EQ(run(counting({4}), body, 19), Tensor::from<float>({5}, {1, 2, 3, 1, 2}));
+}
+
+// As in PyTorch, for which 4 elements times 0.6 are 2, with the corners in their places.
+TEST(Onnx, ResizeAlignsTheCornersOfTheWholeLength) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'scales' data_type: 1 dims: 1 float_data: 0.6 }
+    node { op_type: 'Resize' input: ['x', '', 'scales'] output: 'y'
+           attribute { name: 'mode' type: STRING s: 'linear' }
+           attribute { name: 'coordinate_transformation_mode' type: STRING s: 'align_corners' } })";
+  EXPECT_EQ(run(counting({4}), body), Tensor::from<float>({2}, {0, 3}));
+}
+
+TEST(Onnx, ReadsSparseWeights) {
+  const auto with_row = [](int row) {
+    return run(counting({2, 2}), fmt::format(R"(
+      sparse_initializer {{ dims: [2, 2] values {{ name: 'w' data_type: 1 dims: 1 float_data: 10 }}
+                            indices {{ data_type: 7 dims: [1, 2] int64_data: [{}, 0] }} }}
+      node {{ op_type: 'Add' input: ['x', 'w'] output: 'y' }})",
+                                             row));
+  };
+  EXPECT_EQ(with_row(1), Tensor::from<float>({2, 2}, {0, 1, 12, 3}));
+  EXPECT_THAT(error_of([&] { with_row(2); }), HasSubstr("the sparse index 2 lies outside [2, 2]"));
+}
+
+TEST(Onnx, DoesNotNeedTheOpsOfABranchThatIsNeverTaken) {
+  const auto taking = [](int branch) {
+    return run(counting({2}), fmt::format(R"(
+      initializer {{ name: 'flag' data_type: 9 int32_data: {} }}
+      node {{ op_type: 'If' input: 'flag' output: 'y'
+        attribute {{ name: 'then_branch' type: GRAPH g {{
+          node {{ op_type: 'Add' input: ['x', 'x'] output: 'r' }} output {{ name: 'r' }} }} }}
+        attribute {{ name: 'else_branch' type: GRAPH g {{
+          node {{ op_type: 'SequenceAt' name: 'pick' input: 'x' output: 'r' }}
+          output {{ name: 'r' }} }} }} }})",
+                                          branch));
+  };
+  EXPECT_EQ(taking(1), Tensor::from<float>({2}, {0, 2}));
+  EXPECT_THAT(error_of([&] { taking(0); }), HasSubstr("SequenceAt, in node 'pick'"));
+}
+
+TEST(Onnx, RefusesAFunctionThatCallsItself) {
+  constexpr std::string_view call = "node { op_type: 'F' domain: 'd' input: 'x' output: 'y' }";
+  onnx::ModelMessage model;
+  ASSERT_TRUE(model.ParseFromString(onnx_model({1}, call)));
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      fmt::format("name: 'F' domain: 'd' input: 'x' output: 'y' {}", call), model.add_functions()));
+  EXPECT_THAT(error_of([&] { Model::parse(model.SerializeAsString()); }),
+              HasSubstr("the function d.F calls itself"));
+}
+
+TEST(Onnx, DrawsNoiseWithTheGivenMeanAndDeviation) {
+  constexpr std::string_view body = R"(
+    node { op_type: 'RandomNormalLike' input: 'x' output: 'y'
+           attribute { name: 'mean' type: FLOAT f: 3 } attribute { name: 'scale' type: FLOAT f: 2 } })";
+  constexpr int count = 10000;
+  double sum = 0;
+  double squares = 0;
+  for (const double value : run(counting({count}), body).to_vector<double>()) {
+    sum += value;
+    squares += (value - 3) * (value - 3);
+  }
+  EXPECT_NEAR(sum / count, 3, 0.1);
+  EXPECT_NEAR(squares / count, 4, 0.3);
+}
+
 class OnnxExternalData : public ::testing::Test {
  protected:
   /// Four bytes to skip, then 1.5 and -2.

@@ -246,6 +246,17 @@ TEST(ViewChain, MergesToTheSameElementsBeforeShapesAreKnown) {
   for_each_seed(700, [](Random& random) { expect_merged_chain_right(random, true); });
 }
 
+TEST(ViewChain, GivesTheSameElementsAsOnnx) {
+  for_each_seed(1000, [](Random& random) {
+    Chain chain(random, random.one_in(2));
+    if (random.one_in(2)) {
+      merge_views(chain.graph());
+    }
+    SCOPED_TRACE(print_graph(chain.graph()));
+    EXPECT_TRUE(is_close(evaluate_as_onnx(chain.graph(), {chain.input()})[0], chain.expected(), 0));
+  });
+}
+
 TEST(ViewChain, GivesTheSameElementsInAnEngine) {
   for_each_seed(500, [](Random& random) {
     Chain chain(random, random.one_in(2));

@@ -2,7 +2,11 @@
 
 #include "engine/builder.h"
 #include "engine/sizes.h"
+#include "export/onnx_export.h"
+#include "formats/onnx/onnx_model.h"
+#include "import/import.h"
 #include "ir/text.h"
+#include "reference/evaluate.h"
 
 namespace tenon::testing {
 
@@ -60,6 +64,15 @@ std::vector<Tensor> build_and_run(const Graph& graph, const std::vector<Tensor>&
     }
     request.capacities = std::get<Capacities>(outcome);
   }
+}
+
+std::vector<Tensor> evaluate_as_onnx(const Graph& graph, const std::vector<Tensor>& inputs) {
+  ImportRequest request{.fix_extents = true};
+  auto given = inputs.begin();
+  for (const Value input : graph.inputs()) {
+    request.inputs[input.produced_by<Input>()->label].shape = given++->shape();
+  }
+  return evaluate(import_model(read_onnx(export_onnx(graph), {}), request, {}), inputs);
 }
 
 Tensor counting(const Extents& shape) {

@@ -14,6 +14,9 @@ BuildOptions quick_options();
 std::vector<Tensor> build_and_run(const Graph& graph, const std::vector<Tensor>& inputs,
                                   Device device = Device::cpu());
 
+/// Exports a graph as ONNX, imports that again, and evaluates it on the reference.
+std::vector<Tensor> evaluate_as_onnx(const Graph& graph, const std::vector<Tensor>& inputs);
+
 /// 0, 1, 2 and so on, in FP32: each element tells where it came from.
 Tensor counting(const Extents& shape);
 

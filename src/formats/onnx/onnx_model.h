@@ -12,5 +12,6 @@ ModelGraph read_onnx(std::string_view bytes, const std::filesystem::path& path);
 
 /// The element type with this number in ONNX.
 DataType onnx_element_type(int64_t code);
+int onnx_type_code(DataType type);
 
 }  // namespace tenon

@@ -1,8 +1,11 @@
 // ONNX's ops that move elements or describe shapes.
+#include <algorithm>
+
 #include "compose/indexing.h"
 #include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/importers.h"
+#include "import/onnx/common.h"
 #include "reference/fold.h"
 
 namespace tenon {
@@ -23,6 +26,12 @@ Value import_constant(Builder& builder, const NodeReader& node) {
     const auto& values = node.attribute<Extents>("value_ints");
     return builder.constant(Tensor::from({count_of(values)}, values));
   }
+  if (node.has_attribute("value_string") || node.has_attribute("value_strings")) {
+    throw error("the element type string is not supported");
+  }
+  if (node.has_attribute("sparse_value")) {
+    return builder.constant(node.attribute<StoredTensor>("sparse_value").listed);
+  }
   return import_stored(builder, node);
 }
 
@@ -39,6 +48,10 @@ Value import_shape(Builder& builder, const NodeReader& node) {
   return slice(builder, all, 0,
                python_range(count_of(shape), node.attribute_or<int64_t>("start", 0),
                             node.attribute_or<int64_t>("end", count_of(shape)), 1));
+}
+
+Value import_size(Builder& builder, const NodeReader& node) {
+  return dimension_value(builder, element_count(node.input(0).shape()));
 }
 
 Value import_reshape(Builder& builder, const NodeReader& node) {
@@ -102,7 +115,7 @@ Value import_concat(Builder& builder, const NodeReader& node) {
 
 std::vector<Value> import_split(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
-  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", 0), input.rank());
+  const int axis = read_axis(node, 0);
   if (node.has_attribute("split") || node.has_input(1)) {
     return split(builder, input, axis, node.dimensions("split", 1));
   }
@@ -162,10 +175,76 @@ Value import_pad(Builder& builder, const NodeReader& node) {
     before[axes[number]] = amounts[number];
     after[axes[number]] = amounts[axes.size() + number];
   }
-  if (node.has_input(2) && modes.at(mode) == PadMode::constant) {
-    return pad_with(builder, input, before, after, node.input(2));
+  if (modes.at(mode) == PadMode::constant) {
+    return pad_with(builder, input, before, after,
+                    node.has_input(2) ? node[2] : node[0].number(node.attribute_or("value", 0.0)));
   }
-  return pad(builder, input, before, after, modes.at(mode), node.attribute_or("value", 0.0));
+  // Negative amounts crop first, so that the padding repeats only what is left.
+  const auto limited = [](Shape all, Expr (*limit)(const Expr&, const Expr&)) {
+    std::ranges::transform(all, all.begin(), [&](const Expr& amount) { return limit(amount, 0); });
+    return all;
+  };
+  const Value cropped = pad(builder, input, limited(before, min), limited(after, min));
+  return pad(builder, cropped, limited(before, max), limited(after, max), modes.at(mode));
+}
+
+/// A crop leans to the start, and so does the image within its padding.
+Value import_center_crop_pad(Builder& builder, const NodeReader& node) {
+  const Value input = node.input(0);
+  const Shape sizes = node.sizes(1);
+  const std::vector<int> axes = read_axes(node, 2, input.rank());
+  if (sizes.size() != axes.size()) {
+    throw error("expected {} sizes, found {}", axes.size(), sizes);
+  }
+  IndexMap map = IndexMap::identity(input.shape());
+  for (std::size_t number = 0; number < axes.size(); ++number) {
+    const int axis = axes[number];
+    const Expr excess = input.shape()[axis] - sizes[number];
+    map.shape[axis] = sizes[number];
+    map.source[axis] = Expr::index(axis, sizes[number]) + max(excess, 0) / 2 - max(-excess, 0) / 2;
+  }
+  map.require_within(input.shape());
+  return builder.view(input, map);
+}
+
+/// How far each element of some matrices lies above their main diagonal.
+Formula diagonal_numbers(Builder& builder, Value matrices) {
+  const int rows = normalize_axis(-2, matrices.rank());
+  const Shape shape(matrices.shape().begin() + rows, matrices.shape().end());
+  const std::vector<Expr> at = index_variables(shape);
+  return {builder, builder.add(Iota{{shape, {at[1] - at[0]}}})};
+}
+
+Formula import_triangle(Builder& builder, const NodeReader& node) {
+  const Formula diagonals = diagonal_numbers(builder, node.input(0));
+  const Formula edge = node.has_input(1) ? node[1].as(DataType::i64) : diagonals.number(0);
+  return where(node.flag("upper", true) ? diagonals < edge : edge < diagonals, node[0].number(0),
+               node[0]);
+}
+
+Formula import_eye(Builder& builder, const NodeReader& node) {
+  const auto offset = static_cast<double>(node.attribute_or<int64_t>("k", 0));
+  return diagonal_numbers(builder, node.input(0))
+      .call(ScalarFunction::equal, offset)
+      .as(read_type(node, "dtype", node[0].element()));
+}
+
+Formula import_one_hot(Builder& builder, const NodeReader& node) {
+  const Formula given = node[0].as(DataType::i64);
+  const Value count = reshape(builder, node[1].as(DataType::i64), {});
+  const Value values = reshape(builder, node.input(2), {2});
+  const Value indices = node.opset() < 11 ? given : where(given < 0.0, given + count, given);
+  const Value mask = one_hot_mask(builder, indices, sizes_of(builder, count).front(),
+                                  node.attribute_or<int64_t>("axis", -1));
+  return where({builder, mask}, list_element(builder, values, 1), list_element(builder, values, 0));
+}
+
+Value import_reverse_sequence(Builder& builder, const NodeReader& node) {
+  const auto axis = [&](std::string_view name, int64_t otherwise) {
+    return normalize_axis(node.attribute_or(name, otherwise), node.input(0).rank());
+  };
+  return reverse_sequences(builder, node.input(0), node.input(1), axis("time_axis", 0),
+                           axis("batch_axis", 1));
 }
 
 /// A gather's positions, of which the negative count from the end.
@@ -180,22 +259,28 @@ Formula read_positions(Builder& builder, const NodeReader& node, const Expr& ext
 
 Value import_gather(Builder& builder, const NodeReader& node) {
   const Value source = node.input(0);
-  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", 0), source.rank());
+  const int axis = read_axis(node, 0);
   return builder.add(Gather{axis}, {source, read_positions(builder, node, source.shape()[axis])});
 }
 
 Value import_gather_elements(Builder& builder, const NodeReader& node) {
   const Value source = node.input(0);
-  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", 0), source.rank());
+  const int axis = read_axis(node, 0);
   return gather_elements(builder, source, read_positions(builder, node, source.shape()[axis]),
                          axis);
 }
 
-Value import_dropout(Builder& /*builder*/, const NodeReader& node) {
-  if (node.has_input(2) && node.real(2) != 0) {
-    throw error("training mode is not supported");
+std::vector<Value> import_dropout(Builder& builder, const NodeReader& node) {
+  if (node.has_input(2)) {
+    const Formula trains = node[2].as(DataType::boolean);
+    refuse_if(builder,
+              node.has_input(1)
+                  ? trains.call(ScalarFunction::logical_and, node[1].as(DataType::boolean))
+                  : trains,
+              [] { return error("training mode is not supported"); });
   }
-  return node.input(0);
+  const DataType mask_type = node.opset() < 10 ? node[0].element() : DataType::boolean;
+  return {node.input(0), broadcast_to(builder, builder.scalar(mask_type, 1), node[0].shape())};
 }
 
 Value import_gather_nd(Builder& builder, const NodeReader& node) {
@@ -207,24 +292,30 @@ Value import_gather_nd(Builder& builder, const NodeReader& node) {
 
 ImporterTable onnx_array_importers() {
   return {
+      {"CenterCropPad", import_center_crop_pad},
       {"Concat", import_concat},
       {"Constant", import_constant},
       {"ConstantOfShape", import_constant_of_shape},
       {"Dropout", import_dropout},
       {"Expand", import_expand},
+      {"EyeLike", import_eye},
       {"Flatten", import_flatten},
       {"Gather", import_gather},
       {"GatherElements", import_gather_elements},
       {"GatherND", import_gather_nd},
       {"Identity", import_identity},
+      {"OneHot", import_one_hot},
       {"Pad", import_pad},
       {"Reshape", import_reshape},
+      {"ReverseSequence", import_reverse_sequence},
       {"Shape", import_shape},
+      {"Size", import_size},
       {"Slice", import_slice},
       {"Split", import_split},
       {"Squeeze", import_squeeze},
       {"Tile", import_tile},
       {"Transpose", import_transpose},
+      {"Trilu", import_triangle},
       {"Unsqueeze", import_unsqueeze},
   };
 }

@@ -1,59 +1,28 @@
-// ONNX's convolutions, pools and normalisations. Its images are always channels-first.
+// ONNX's convolutions and pools, and its moves between space and depth.
 #include "compose/layers.h"
+#include "compose/selection.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/importers.h"
-#include "import/onnx/resize.h"
+#include "import/onnx/common.h"
 
 namespace tenon {
 namespace {
 
-AxisRoles image_axes_of(Value image) {
-  return AxisRoles::around_spatial("NC", image.rank() - 2, "");
-}
+using F = ScalarFunction;
 
-Extents read_per_axis(const NodeReader& node, std::string_view name, const Extents& otherwise) {
-  Extents values = node.attribute_or(name, otherwise);
-  if (values.size() != otherwise.size()) {
-    throw error("{} is {}; expected {} entries", name, values, otherwise.size());
+/// A window that is just too large would otherwise leave an empty result.
+void require_a_window(Builder& builder, Value image, const Shape& result) {
+  for (const Expr& extent : std::span(result).subspan(2)) {
+    builder.require_equal(min(extent, 1), 1,
+                          [&] { return error("its window does not fit in {}", image); });
   }
-  return values;
 }
 
-Window read_window(const NodeReader& node, const Shape& image_extents, const Shape& sizes) {
-  const int rank = count_of(image_extents);
-  const Extents pads = read_per_axis(node, "pads", Extents(2 * image_extents.size(), 0));
-  Window window{.strides = read_per_axis(node, "strides", Extents(rank, 1)),
-                .dilations = read_per_axis(node, "dilations", Extents(rank, 1)),
-                .before{pads.begin(), pads.begin() + rank},
-                .after{pads.begin() + rank, pads.end()}};
-  const auto mode = node.attribute_or<std::string>("auto_pad", "NOTSET");
-  if (mode == "SAME_UPPER" || mode == "SAME_LOWER") {
-    pad_to_same(window, image_extents, sizes,
-                mode == "SAME_UPPER" ? OddPadding::after : OddPadding::before);
-  } else if (mode != "NOTSET" && mode != "VALID" && !mode.empty()) {
-    throw error("auto_pad '{}' is not supported", mode);
-  }
-  return window;
-}
-
-Conv read_conv(const NodeReader& node) {
-  const Value image = node.input(0);
-  const Value filter = node.input(1);
-  Conv conv{.image_axes = image_axes_of(image),
-            .filter_axes = AxisRoles::around_spatial("OI", image.rank() - 2, ""),
-            .groups = node.attribute_or<int64_t>("group", 1)};
-  conv.window = read_window(node, spatial_shape(image, conv.image_axes),
-                            spatial_shape(filter, conv.filter_axes));
-  return conv;
-}
-
-Value with_bias(Builder& builder, const NodeReader& node, Value sums) {
-  const Formula result(builder, sums);
-  return node.has_input(2) ? result + along_axis(builder, node.input(2), result, 1) : result;
-}
-
-Value import_conv(Builder& builder, const NodeReader& node) {
-  return with_bias(builder, node, builder.add(read_conv(node), node.inputs(0, 2)));
+Formula import_conv(Builder& builder, const NodeReader& node) {
+  const Value sums = builder.add(read_conv(node, node.input(0), node.input(1)), node.inputs(0, 2));
+  require_a_window(builder, node.input(0), sums.shape());
+  return with_bias(node, 2, {builder, sums});
 }
 
 /// Pads the end further, so that a last partial window counts, unless it starts beyond the image.
@@ -68,28 +37,69 @@ void round_window_count_up(Pool& pool, const Shape& image_extents) {
   }
 }
 
-Importer pooling(ScalarFunction combine) {
-  return [combine](Builder& builder, const NodeReader& node) {
-    const Value image = node.input(0);
-    Pool pool{.combine = combine, .image_axes = image_axes_of(image)};
-    const Shape extents = spatial_shape(image, pool.image_axes);
-    pool.sizes = read_per_axis(node, "kernel_shape", Extents(extents.size(), 0));
-    pool.window = read_window(node, extents, to_shape(pool.sizes));
-    const Window counted =
-        node.flag("count_include_pad") ? pool.window : Window::dense(count_of(extents));
-    if (node.flag("ceil_mode")) {
-      round_window_count_up(pool, extents);
-    }
-    return combine == ScalarFunction::add
-               ? average_pool(builder, pool, image, counted.before, counted.after)
-               : builder.add(pool, {image});
-  };
+/// The pool as its padding is written, which `ceil_mode` may yet widen.
+Pool read_padded_pool(const NodeReader& node, F combine) {
+  Pool pool{.combine = combine, .image_axes = image_axes_of(node.input(0))};
+  const Shape extents = spatial_shape(node.input(0), pool.image_axes);
+  pool.sizes = read_per_axis(node, "kernel_shape", Extents(extents.size(), 0));
+  pool.window = read_window(node, extents, to_shape(pool.sizes));
+  require_window_rank(pool.window, extents.size());
+  return pool;
 }
 
-Extents spatial_axes_of(Value image) {
-  Extents axes(std::max(image.rank() - 2, 0));
-  std::iota(axes.begin(), axes.end(), 2);
-  return axes;
+Pool read_pool(const NodeReader& node, F combine) {
+  Pool pool = read_padded_pool(node, combine);
+  if (node.flag("ceil_mode")) {
+    round_window_count_up(pool, spatial_shape(node.input(0), pool.image_axes));
+  }
+  require_a_window(node[0].builder(), node.input(0), pool.infer({node.input(0).type()}).shape);
+  return pool;
+}
+
+Value import_average_pool(Builder& builder, const NodeReader& node) {
+  const Pool pool = read_pool(node, F::add);
+  const Window counted = node.flag("count_include_pad") ? read_padded_pool(node, F::add).window
+                                                        : Window::dense(count_of(pool.sizes));
+  return average_pool(builder, pool, node.input(0), counted.before, counted.after);
+}
+
+std::vector<Value> import_max_pool(Builder& builder, const NodeReader& node) {
+  const Value image = node.input(0);
+  const Pool pool = read_pool(node, F::max);
+  const Value maxima = builder.add(pool, {image});
+  if (node.output_count() < 2) {
+    return {maxima};
+  }
+  const Value offsets = offsets_of_maxima(builder, pool, image);
+  if (!node.flag("storage_order")) {
+    return {maxima, offsets};
+  }
+  // The pixels of each channel are then counted by columns.
+  AxisOrder order = first_integers(image.rank());
+  std::reverse(order.begin() + 2, order.end());
+  const Value by_columns = builder.add(Iota{{image.shape(), {dense_offset(image.shape(), order)}}});
+  return {maxima, builder.add(Gather{0}, {flatten_from(builder, by_columns, 0), offsets})};
+}
+
+/// The Lp norm of what `total` adds up.
+Formula lp_norm(const NodeReader& node, const std::function<Value(Value)>& total) {
+  const auto order = static_cast<double>(node.attribute_or<int64_t>("p", 2));
+  const Formula sizes = node[0].as(compute_type(node[0].element())).call(F::abs);
+  const Formula sums(sizes.builder(), total(sizes.call(F::pow, order)));
+  return sums.call(F::pow, 1 / order).as(node[0].element());
+}
+
+Formula import_lp_pool(Builder& builder, const NodeReader& node) {
+  return lp_norm(node,
+                 [&](Value powers) { return builder.add(read_pool(node, F::add), {powers}); });
+}
+
+Extents spatial_axes_of(Value image) { return axes_between(2, image.rank()); }
+
+Formula import_global_lp_pool(Builder& builder, const NodeReader& node) {
+  return lp_norm(node, [&](Value powers) {
+    return reduce(builder, F::add, powers, spatial_axes_of(powers), true);
+  });
 }
 
 Value import_global_average_pool(Builder& builder, const NodeReader& node) {
@@ -97,42 +107,73 @@ Value import_global_average_pool(Builder& builder, const NodeReader& node) {
 }
 
 Value import_global_max_pool(Builder& builder, const NodeReader& node) {
-  return reduce(builder, ScalarFunction::max, node.input(0), spatial_axes_of(node.input(0)), true);
+  return reduce(builder, F::max, node.input(0), spatial_axes_of(node.input(0)), true);
 }
 
-Value import_batch_norm(Builder& builder, const NodeReader& node) {
-  if (node.flag("training_mode") || node.output_count() > 1) {
-    throw error("training mode is not supported");
+Value import_max_unpool(Builder& builder, const NodeReader& node) {
+  const Value maxima = node.input(0);
+  const Pool pool = read_padded_pool(node, F::max);
+  Shape shape = maxima.shape();
+  for (int axis = 0; axis < count_of(pool.sizes); ++axis) {
+    const Window& window = pool.window;
+    shape[2 + axis] = (shape[2 + axis] - 1) * window.strides[axis] + pool.sizes[axis] -
+                      window.before[axis] - window.after[axis];
   }
-  return batch_norm(builder, node.input(0), normalize_axis(1, node.input(0).rank()),
-                    {node.input(1), node.input(2), node.input(3), node.input(4),
-                     node.attribute_or("epsilon", 1e-5)});
+  const Shape given = node.has_input(2) ? node.sizes(2) : shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    builder.require_equal(given.size() == shape.size() ? given[axis] : -1, shape[axis], [&] {
+      return error("an output_shape other than {} is not supported", shape)
+          .note("ONNX's examples and ONNX Runtime differ on what the indices then mean");
+    });
+  }
+  const Value zeros = broadcast_to(builder, node[0].number(0), {element_count(shape)});
+  return reshape(builder, scatter_rows(builder, Scatter::replace, zeros, node.input(1), maxima),
+                 shape);
 }
 
-Formula import_layer_norm(Builder& builder, const NodeReader& node) {
-  const Value input = node.input(0);
-  const Normalize op{NormalizeKind::standardize,
-                     normalize_axis(node.attribute_or<int64_t>("axis", -1), input.rank()),
-                     node.attribute_or("epsilon", 1e-5)};
-  const Formula scaled = Formula(builder, normalize_trailing(builder, op, input)) * node[1];
-  return node.has_input(2) ? scaled + node[2] : scaled;
+/// Each pixel adds up the taps that land on it.
+Value import_columns_to_image(Builder& builder, const NodeReader& node) {
+  const Value columns = node.input(0);
+  const Shape extents = node.sizes(1);
+  const Shape sizes = to_shape(node.integers(2));
+  const int axes = count_of(extents);
+  if (columns.rank() != 3 || count_of(sizes) != axes || element_count(sizes).constant() < 1) {
+    throw error("cannot make an image of {} from blocks of {} in {}", extents, sizes, columns);
+  }
+  const Window window = read_window(node, extents, sizes);
+  require_window_rank(window, axes);
+  const Expr taps = element_count(sizes);
+  IndexMap map{.shape{columns.shape()[0], columns.shape()[1] / taps}};
+  map.shape.insert(map.shape.end(), extents.begin(), extents.end());
+  map.shape.push_back(taps);
+  const std::vector<Expr> at = index_variables(map.shape);
+  const std::vector<Expr> tap = delinearize(at.back(), sizes);
+  Shape blocks{map.shape[0], map.shape[1], taps};
+  map.source = {at[0], at[1], at.back()};
+  for (int axis = 0; axis < axes; ++axis) {
+    const int64_t stride = window.strides[axis];
+    const Expr padded = extents[axis] + window.before[axis] + window.after[axis];
+    const Expr start = at[2 + axis] + window.before[axis] - tap[axis] * window.dilations[axis];
+    blocks.push_back((padded - window.span(axis, sizes[axis])) / stride + 1);
+    map.source.push_back(start / stride);
+    map.require(-(start % stride));
+  }
+  map.require_within(blocks);
+  return reduce(builder, F::add, builder.view(reshape(builder, columns, blocks), map), {-1}, false);
 }
 
-Importer normalization(NormalizeKind kind) {
-  return [kind](Builder& builder, const NodeReader& node) {
-    // Before opset 13, all axes from the given one on were taken together.
-    const bool flattens = node.opset() < 13;
-    const Value input = node.input(0);
-    const Normalize op{
-        kind, normalize_axis(node.attribute_or<int64_t>("axis", flattens ? 1 : -1), input.rank())};
-    return flattens ? normalize_trailing(builder, op, input) : builder.add(op, {input});
+Importer depth_move(decltype(depth_to_space)* move) {
+  return [move](Builder& builder, const NodeReader& node) {
+    const bool pixels_inner = read_choice(node, "mode", {"DCR", "CRD"}) == "CRD";
+    return move(builder, node.input(0), {"NCHW"}, node.attribute<int64_t>("blocksize"),
+                pixels_inner ? BlockOrder::pixels_inner : BlockOrder::channels_inner);
   };
 }
 
-Value import_conv_transpose(Builder& builder, const NodeReader& node) {
+Formula import_conv_transpose(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
   const Value filter = node.input(1);
-  Conv forward = read_conv(node);
+  Conv forward = read_conv(node, input, filter);
   Window& window = forward.window;
   const Shape sizes = spatial_shape(filter, forward.filter_axes);
   const Extents extra = read_per_axis(node, "output_padding", Extents(sizes.size(), 0));
@@ -158,25 +199,25 @@ Value import_conv_transpose(Builder& builder, const NodeReader& node) {
     window.before[axis] = mode == "SAME_UPPER" ? padding / 2 : padding - padding / 2;
     window.after[axis] = padding - window.before[axis];
   }
-  return with_bias(builder, node, conv_transpose(builder, forward, input, filter, extents));
+  return with_bias(node, 2, {builder, conv_transpose(builder, forward, input, filter, extents)});
 }
 
 }  // namespace
 
 ImporterTable onnx_layer_importers() {
   return {
-      {"AveragePool", pooling(ScalarFunction::add)},
-      {"BatchNormalization", import_batch_norm},
+      {"AveragePool", import_average_pool},
+      {"Col2Im", import_columns_to_image},
       {"Conv", import_conv},
       {"ConvTranspose", import_conv_transpose},
+      {"DepthToSpace", depth_move(depth_to_space)},
       {"GlobalAveragePool", import_global_average_pool},
+      {"GlobalLpPool", import_global_lp_pool},
       {"GlobalMaxPool", import_global_max_pool},
-      {"LayerNormalization", import_layer_norm},
-      {"LogSoftmax", normalization(NormalizeKind::log_softmax)},
-      {"MaxPool", pooling(ScalarFunction::max)},
-      {"Resize", import_resize},
-      {"Softmax", normalization(NormalizeKind::softmax)},
-      {"Upsample", import_resize},
+      {"LpPool", import_lp_pool},
+      {"MaxPool", import_max_pool},
+      {"MaxUnpool", import_max_unpool},
+      {"SpaceToDepth", depth_move(space_to_depth)},
   };
 }
 

@@ -7,6 +7,7 @@
 #include "compose/suppression.h"
 #include "compose/views.h"
 #include "import/importers.h"
+#include "import/onnx/common.h"
 
 namespace tenon {
 namespace {
@@ -33,20 +34,88 @@ Value import_scatter_nd(Builder& builder, const NodeReader& node) {
 
 Value import_scatter_elements(Builder& builder, const NodeReader& node) {
   const Value data = node.input(0);
-  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", 0), data.rank());
+  const int axis = read_axis(node, 0);
   const Value extent = dimension_value(builder, data.shape()[axis], node.input(1).element());
   const Value positions = where(node[1] < 0.0, node[1] + extent, node[1]);
   return scatter_elements(builder, read_reduction(node), data, positions, node.input(2), axis);
 }
 
-Value import_cum_sum(Builder& builder, const NodeReader& node) {
-  const int axis = normalize_axis(node.integer(1), node.input(0).rank());
-  return scan(builder, F::add, node.input(0), axis, {node.flag("exclusive"), node.flag("reverse")});
+Importer position_of(F extreme) {
+  return [extreme](Builder& builder, const NodeReader& node) {
+    const int axis = read_axis(node, 0);
+    const Value positions =
+        position_of_extreme(builder, extreme, node.input(0), axis, node.flag("select_last_index"));
+    return node.flag("keepdims", true) ? positions : squeeze(builder, positions, {axis});
+  };
+}
+
+/// Slices are compared and ordered by one of their elements after another.
+std::vector<Value> import_unique(Builder& builder, const NodeReader& node) {
+  constexpr int64_t max_columns = 256;
+  const bool has_axis = node.has_attribute("axis");
+  const Value source = has_axis ? node.input(0) : flatten_from(builder, node.input(0), 0);
+  const int axis = has_axis ? read_axis(node, 0) : 0;
+  const Value rows = flatten_from(builder, move_axis(builder, source, axis, 0), 1);
+  if (!rows.shape()[1].is_constant() || rows.shape()[1].constant() > max_columns) {
+    throw error("the slices of {} must have a known number of elements, and at most {}", source,
+                max_columns);
+  }
+  const auto picked = [&](Value list, Value positions) {
+    return Formula(builder, builder.add(Gather{0}, {list, positions}));
+  };
+  std::vector<Value> columns;
+  Formula keys(builder, broadcast_to(builder, dimension_value(builder, 0), {rows.shape()[0]}));
+  for (int64_t number = rows.shape()[1].constant() - 1; number >= 0; --number) {
+    columns.push_back(squeeze(builder, slice(builder, rows, 1, {number, 1}), {1}));
+    const Value pairs = keys * dimension_value(builder, rows.shape()[0]) +
+                        cast(builder, first_occurrences(builder, columns.back()), DataType::i64);
+    keys = Formula(builder, first_occurrences(builder, pairs)).as(DataType::i64);
+  }
+  auto [firsts, places, counts] = distinct_values(builder, keys, DataType::i64);
+  for (const Value column : node.flag("sorted", true) ? columns : std::vector<Value>{}) {
+    const Value order = sorted_order(builder, picked(column, firsts), 0);
+    firsts = picked(firsts, order);
+    counts = picked(counts, order);
+    places = picked(sorted_order(builder, order, 0), places).as(DataType::i64);
+  }
+  return {builder.add(Gather{axis}, {source, firsts}), cast(builder, firsts, DataType::i64), places,
+          counts};
+}
+
+/// Gaussian elimination, in which the row with the greatest leading element is the pivot.
+Value import_determinant(Builder& builder, const NodeReader& node) {
+  constexpr int64_t max_size = 64;
+  const Shape& shape = node.input(0).shape();
+  const int rows = normalize_axis(-2, count_of(shape));
+  if (shape[rows] != shape.back() || !shape.back().is_constant() ||
+      shape.back().constant() > max_size) {
+    throw error("expected square matrices of a known size up to {}, found {}", max_size, shape);
+  }
+  Formula rest = node[0].as(compute_type(node[0].element()));
+  Formula total(builder, broadcast_to(builder, rest.number(1), {shape.begin(), shape.end() - 2}));
+  const auto part = [&](Value matrices, int axis, const Range& range) {
+    return Formula(builder, slice(builder, matrices, axis, range));
+  };
+  for (int64_t size = shape.back().constant(); size > 0; --size) {
+    const Value leading = part(rest, rows + 1, {0, 1}).call(F::abs);
+    const Formula best(builder, position_of_extreme(builder, F::max, leading, rows));
+    const Formula is_best = best.call(F::equal, positions_along(builder, {size, 1}, 0));
+    const Value pivot_row =
+        reduce(builder, F::add, where(is_best, rest, rest.number(0)), {rows}, true);
+    const Formula pivot = part(pivot_row, rows + 1, {0, 1});
+    total = total * squeeze(builder, where(best < 1.0, pivot, pivot.call(F::neg)), {-2, -1});
+    const Value others = part(where(is_best, part(rest, rows, {0, 1}), rest), rows, {1, size - 1});
+    const Formula factors =
+        where(pivot.call(F::equal, 0.0), pivot, part(others, rows + 1, {0, 1}) / pivot);
+    rest =
+        part(others, rows + 1, {1, size - 1}) - factors * part(pivot_row, rows + 1, {1, size - 1});
+  }
+  return total.as(node[0].element());
 }
 
 std::vector<Value> import_top_k(Builder& builder, const NodeReader& node) {
   const Expr count = node.has_input(1) ? node.size(1) : node.attribute<int64_t>("k");
-  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", -1), node.input(0).rank());
+  const int axis = read_axis(node, -1);
   const auto [values, positions] =
       top_elements(builder, node.input(0), axis, count, node.flag("largest", true));
   return {values, cast(builder, positions, DataType::i64)};
@@ -99,14 +168,19 @@ Value import_suppression(Builder& builder, const NodeReader& node) {
 
 ImporterTable onnx_scatter_importers() {
   return {
+      {"ArgMax", position_of(F::max)},
+      {"ArgMin", position_of(F::min)},
       {"Compress", import_compress},
-      {"CumSum", import_cum_sum},
+      {"CumProd", cumulative(F::mul)},
+      {"CumSum", cumulative(F::add)},
+      {"Det", import_determinant},
       {"NonMaxSuppression", import_suppression},
       {"NonZero", import_non_zero},
       {"Scatter", import_scatter_elements},
       {"ScatterElements", import_scatter_elements},
       {"ScatterND", import_scatter_nd},
       {"TopK", import_top_k},
+      {"Unique", import_unique},
   };
 }
 

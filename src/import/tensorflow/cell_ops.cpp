@@ -72,28 +72,16 @@ Importer block_lstm(const LstmVersion& version) {
     const Value zeros = with_slice_shape(
         builder, blank_array(builder, sequence.element(), sequence.shape().front()),
         node.input(2).shape());
-    Closure body;
-    Builder& inner = body.builder();
-    inner.set_sources(builder.sources());
-    Values next;
-    for (int port = 0; port < result_count; ++port) {
-      next.push_back(body.parameter(zeros));
-    }
-    const Formula step(inner, body.parameter(length.number(0)));
-    Values operands{Value{}, body.parameter(node.input(2)), body.parameter(node.input(3))};
-    operands.front() = read_slice(inner, body.capture(sequence), step);
-    for (const Value parameter : node.inputs(4, 9)) {
-      operands.push_back(body.capture(parameter));
-    }
-    const Values results = lstm_step(inner, node, operands, version);
-    for (int port = 0; port < result_count; ++port) {
-      next[port] = write_slice(inner, next[port], step, results[port]);
-    }
-    const Value goes_on = step < body.capture(length.call(F::min, node[0]));
-    next.insert(next.end(), {step + 1.0, results[1], results.back()});
-    Values sequences = repeat_while(builder, body, goes_on, next);
-    sequences.resize(result_count);
-    return sequences;
+    const auto add_step = [&](Closure& body, Value step, const Values& state) {
+      Values operands{read_slice(body.builder(), body.capture(sequence), step), state[0], state[1]};
+      for (const Value parameter : node.inputs(4, 9)) {
+        operands.push_back(body.capture(parameter));
+      }
+      const Values results = lstm_step(body.builder(), node, operands, version);
+      return Recurrence{{results[1], results.back()}, results};
+    };
+    const Recurrence initial{node.inputs(2, 4), Values(result_count, zeros)};
+    return recur(builder, length.call(F::min, node[0]), initial, add_step).outputs;
   };
 }
 

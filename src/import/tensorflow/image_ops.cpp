@@ -3,10 +3,10 @@
 #include <cctype>
 #include <numbers>
 
+#include "compose/layers.h"
 #include "compose/resize.h"
 #include "compose/views.h"
 #include "import/importers.h"
-#include "reference/fold.h"
 
 namespace tenon {
 namespace {
@@ -146,14 +146,6 @@ SamplingKernel read_sampling_kernel(const NodeReader& node) {
   return kernels.at(name);
 }
 
-/// How many source elements a sample reads, if it reaches this far to each side.
-Expr span_length(Builder& builder, Formula reach, const Expr& extent) {
-  const Formula wanted = reach.call(F::ceil) * 2.0 + 1.0;
-  const Value length = cast(builder, clamp(wanted, 1, max_extent), DataType::i64);
-  const std::optional<double> known = uniform_value(length);
-  return known ? min(static_cast<int64_t>(*known), extent) : builder.extent(length, extent);
-}
-
 /// The taps form an axis, since their number follows a scale that may be unknown until the run.
 Value scale_and_translate(Builder& builder, const NodeReader& node, Value image, int axis,
                           const Expr& to) {
@@ -176,7 +168,7 @@ Value scale_and_translate(Builder& builder, const NodeReader& node, Value image,
   const Formula is_inside =
       zero.call(F::less_equal, centres).call(F::logical_and, centres.call(F::less_equal, extent));
   const Formula first = relu((centres - reach - 0.5).call(F::ceil)).call(F::min, extent - 1.0);
-  const Expr length = span_length(builder, reach, image.shape()[axis]);
+  const Expr length = tap_count(reach.call(F::ceil) * 2.0 + 1.0, image.shape()[axis]);
   const Formula taps = where(is_inside, first, zero) + real_positions(builder, length);
   const Formula distances = ((taps + 0.5 - centres) * (one / widening)).call(F::abs);
   const Formula weights =
@@ -186,10 +178,7 @@ Value scale_and_translate(Builder& builder, const NodeReader& node, Value image,
   constexpr double least_total = 1000.0 * std::numeric_limits<float>::min();
   const Formula totals(builder, reduce(builder, F::add, weights, {1}, true));
   const Formula shares = where(totals.call(F::abs) < least_total, zero, weights / totals);
-  const Formula samples(builder,
-                        builder.add(Gather{axis}, {image, cast(builder, taps, DataType::i32)}));
-  const Value spread = unsqueeze(builder, shares, axis == 1 ? Extents{2, 3} : Extents{2});
-  return reduce(builder, F::add, samples * spread, {axis + 1}, false);
+  return sum_of_taps(image, axis, taps, shares);
 }
 
 Value import_scale_and_translate(Builder& builder, const NodeReader& node) {
@@ -209,18 +198,8 @@ Importer depth_move(bool to_space) {
     if (block < 1 || (roles.letters != "NHWC" && roles.letters != "NCHW")) {
       throw error("cannot move blocks of {} in the format '{}'", block, roles.letters);
     }
-    const Extents order = roles.letters == "NHWC" ? Extents{0, 1, 2, 3} : Extents{0, 2, 3, 1};
-    const Value last = transpose(builder, image, order);
-    const Shape& from = last.shape();
-    const Expr area = Expr(block) * block;
-    const Shape parts =
-        to_space ? Shape{from[0], from[1], from[2], block, block, from[3] / area}
-                 : Shape{from[0], from[1] / block, block, from[2] / block, block, from[3]};
-    const Shape to = to_space ? Shape{from[0], from[1] * block, from[2] * block, parts[5]}
-                              : Shape{from[0], parts[1], parts[3], from[3] * area};
-    const Value swapped = transpose(builder, reshape(builder, last, parts), {0, 1, 3, 2, 4, 5});
-    const Value moved = reshape(builder, swapped, to);
-    return roles.letters == "NHWC" ? moved : transpose(builder, moved, {0, 3, 1, 2});
+    const auto move = to_space ? depth_to_space : space_to_depth;
+    return move(builder, image, roles, block, BlockOrder::channels_inner);
   };
 }
 

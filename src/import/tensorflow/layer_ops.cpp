@@ -162,13 +162,9 @@ std::vector<Value> import_batch_norm(Builder& builder, const NodeReader& node) {
   std::vector<Value> results{input, parameters.mean, parameters.variance};
   // Graphs are often frozen in training mode, where the statistics are the batch's own.
   if (node.flag("is_training", true)) {
-    Extents others(input.rank());
-    std::iota(others.begin(), others.end(), 0);
-    std::erase(others, channel_axis);
-    const Formula wide(builder, cast(builder, input, compute_type(input.element())));
-    parameters.mean = mean(builder, wide, others, false);
-    const Formula centred = wide - along_axis(builder, parameters.mean, input, channel_axis);
-    parameters.variance = mean(builder, centred * centred, others, false);
+    const Moments moments = channel_moments(builder, input, channel_axis);
+    parameters.mean = moments.mean;
+    parameters.variance = moments.variance;
     const Expr count = element_count(input.shape()) / input.shape()[channel_axis];
     const auto real = [&](const Expr& number) {
       return Formula(builder, cast(builder, builder.dims(DataType::i64, {}, {number}),
@@ -199,69 +195,37 @@ Formula import_local_response_norm(Builder& builder, const NodeReader& node) {
   if (radius < 0 || radius > max_extent) {
     throw error("depth_radius cannot be {}", radius);
   }
-  const Value squares = node[0] * node[0];
-  const Expr reach = min(radius, squares.shape()[channels]);
-  IndexMap windows = IndexMap::identity(squares.shape());
-  windows.shape.push_back(2 * reach + 1);
-  windows.source[channels] += Expr::index(channels + 1, windows.shape.back()) - reach;
-  windows.require_within(squares.shape());
-  const Formula sums(
-      builder, reduce(builder, ScalarFunction::add, builder.view(squares, windows), {-1}, false));
+  const Formula sums(builder,
+                     neighbourhood_sums(builder, node[0] * node[0], channels, radius, radius));
   const Formula base = sums * node.attribute_or("alpha", 1.0) + node.attribute_or("bias", 1.0);
   return node[0] * base.call(ScalarFunction::pow, -node.attribute_or("beta", 0.5));
 }
 
-/// The window that the attribute `sizes_name` describes, at each of its places in an image, as
-/// [N, H, W, window's H, window's W, C].
-IndexMap read_patches(const NodeReader& node, std::string_view sizes_name) {
-  const Value image = node.input(0);
+/// The windows whose sizes the attribute `sizes_name` gives.
+Pool read_windows(const NodeReader& node, std::string_view sizes_name) {
   const AxisRoles roles{"NHWC"};
   const Extents sizes = read_spatial(node, sizes_name, roles);
-  const Window window = read_window(node, roles, spatial_shape(image, roles), to_shape(sizes));
-  const Shape pooled = Pool{ScalarFunction::add, roles, sizes, window}.infer({image.type()}).shape;
-  IndexMap map{.shape{pooled[0], pooled[1], pooled[2], sizes[0], sizes[1], pooled[3]}};
-  const std::vector<Expr> at = index_variables(map.shape);
-  const auto coordinate = [&](int axis) {
-    return at[axis + 1] * window.strides[axis] + at[axis + 3] * window.dilations[axis] -
-           window.before[axis];
-  };
-  map.source = {at[0], coordinate(0), coordinate(1), at[5]};
-  map.require_within(image.shape());
-  return map;
+  return {ScalarFunction::add, roles, sizes,
+          read_window(node, roles, spatial_shape(node.input(0), roles), to_shape(sizes))};
 }
 
 Value import_patches(Builder& builder, const NodeReader& node) {
-  const IndexMap map = read_patches(node, "ksizes");
+  const IndexMap map = window_map(read_windows(node, "ksizes"), node.input(0).type());
   const Shape& shape = map.shape;
-  return reshape(builder, builder.view(node.input(0), map),
+  return reshape(builder, move_axis(builder, builder.view(node.input(0), map), 3, 5),
                  {shape[0], shape[1], shape[2], shape[3] * shape[4] * shape[5]});
 }
 
-/// The first greatest element of each window wins. NaN does only if it comes first.
 std::vector<Value> import_pool_with_argmax(Builder& builder, const NodeReader& node) {
   using F = ScalarFunction;
   const Value image = node.input(0);
-  const IndexMap patches = read_patches(node, "ksize");
-  const Extents window_axes{3, 4};
+  const Formula chosen(builder, offsets_of_maxima(builder, read_windows(node, "ksize"), image));
   const Value flat = reshape(builder, image, {element_count(image.shape())});
-  const auto element_at = [&](Value offsets) {
-    return Formula(builder, builder.add(Gather{0}, {flat, offsets}));
-  };
-  const Value offsets = builder.add(Iota{{image.shape(), {row_major_offset(image.shape())}}});
-  const Formula places(builder, builder.view(offsets, patches, max_extent));
-  const Formula lowest = node[0].number(identity_of(F::max, image.element()));
-  const Formula keys(builder, builder.view(where(is_nan(node[0]), lowest, image), patches));
-  const Formula inside = where(places < max_extent, keys, lowest);
-  const Formula is_best = inside.call(F::equal, reduce(builder, F::max, inside, window_axes, true));
-  const Value best = reduce(builder, F::min, where(is_best, places, places.number(max_extent)),
-                            window_axes, false);
-  const Value first = reduce(builder, F::min, places, window_axes, false);
-  const Formula chosen = where(is_nan(element_at(first)), first, best);
   const Value per_image =
       builder.dims(DataType::i64, {}, {element_count(std::span(image.shape()).subspan(1))});
   const Value positions =
       node.flag("include_batch_in_index") ? chosen : chosen.call(F::rem, per_image);
-  return {element_at(chosen),
+  return {builder.add(Gather{0}, {flat, chosen}),
           cast(builder, positions, node.attribute_or("Targmax", DataType::i64))};
 }
 

@@ -3,6 +3,8 @@
 
 #include "compose/einsum.h"
 #include "compose/indexing.h"
+#include "compose/selection.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "import/importers.h"
 
@@ -62,43 +64,22 @@ Value import_einsum(Builder& builder, const NodeReader& node) {
   return einsum(builder, node.attribute<std::string>("equation"), node.inputs());
 }
 
-/// Each element's position along one axis.
-Value positions_along(Builder& builder, const Shape& shape, int axis) {
-  return builder.add(Iota{{shape, {Expr::index(axis, shape[axis])}}});
-}
-
-/// The first position of the greatest or least element. NaN is passed over.
 Importer position_of(ScalarFunction extreme) {
   return [extreme](Builder& builder, const NodeReader& node) {
-    const DataType given = node.input(0).element();
-    const DataType type = given == DataType::boolean ? DataType::u8 : compute_type(given);
-    Formula values(builder, cast(builder, node.input(0), type));
-    if (is_real(type)) {
-      values = where(is_nan(values), values.number(identity_of(extreme, type)), values);
-    }
-    const Shape shape = node.input(0).shape();
-    const int axis = normalize_axis(node.integer(1), count_of(shape));
-    builder.require_equal(min(shape[axis], 1), 1,
-                          [&] { return error("axis {} of {} is empty", axis, shape); });
-    const Formula is_best = values.call(F::equal, reduce(builder, extreme, values, {axis}, true));
-    const Value beyond = builder.dims(DataType::i64, {}, {shape[axis]});
-    const Value candidates = where(is_best, positions_along(builder, shape, axis), beyond);
-    return cast(builder, reduce(builder, F::min, candidates, {axis}, false),
+    const int axis = normalize_axis(node.integer(1), node.input(0).rank());
+    const Value positions = position_of_extreme(builder, extreme, node.input(0), axis);
+    return cast(builder, squeeze(builder, positions, {axis}),
                 node.attribute_or("output_type", DataType::i64));
   };
 }
 
 Formula import_one_hot(Builder& builder, const NodeReader& node) {
-  const int axis = normalize_axis(node.attribute_or<int64_t>("axis", -1), node.input(0).rank() + 1);
-  const Value hot = unsqueeze(builder, cast(builder, node.input(0), DataType::i64), {axis});
   const Shape depth = node.dimensions(1);
-  if (depth.size() != 1 || depth[0].bounds().high < 0) {
+  if (depth.size() != 1) {
     throw error("{} is no depth", depth);
   }
-  Shape shape(hot.rank(), 1);
-  shape[axis] = depth[0];
-  return where(Formula(builder, hot).call(F::equal, positions_along(builder, shape, axis)), node[2],
-               node[3]);
+  const auto axis = node.attribute_or<int64_t>("axis", -1);
+  return where({builder, one_hot_mask(builder, node.input(0), depth[0], axis)}, node[2], node[3]);
 }
 
 /// Unlike in SelectV2, a vector of conditions chooses along the first axis.
@@ -163,20 +144,10 @@ Value import_reverse_sequence(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
   const int axis = normalize_axis(node.attribute<int64_t>("seq_dim"), input.rank());
   const int batch_axis = normalize_axis(node.attribute_or<int64_t>("batch_dim", 0), input.rank());
-  const Formula lengths(
-      builder, along_axis(builder, cast(builder, node.input(1), DataType::i64), input, batch_axis));
-  const Formula positions(builder, positions_along(builder, input.shape(), axis));
-  return gather_elements(builder, input,
-                         where(positions < lengths, lengths - positions - 1.0, positions), axis);
-}
-
-Formula sign(Formula x) {
-  return where(x < 0.0, x.number(-1), where(x.number(0) < x, x.number(1), x));
+  return reverse_sequences(builder, input, node.input(1), axis, batch_axis);
 }
 
 Formula selu(Formula x) { return elu(x, 1.6732632423543772) * 1.0507009873554805; }
-
-Formula is_infinite(Formula x) { return x.call(F::abs).call(F::equal, infinity); }
 
 Formula round_to_even(Formula x) { return is_real(Value(x).element()) ? x.call(F::round) : x; }
 
@@ -269,7 +240,7 @@ ImporterTable tensorflow_math_importers() {
       {"Sin", elementwise(F::sin)},
       {"Sinh", elementwise(F::sinh)},
       {"Softplus", unary(softplus)},
-      {"Softsign", unary([](Formula x) { return x / (x.call(F::abs) + 1.0); })},
+      {"Softsign", unary(softsign)},
       {"Sqrt", elementwise(F::sqrt)},
       {"Square", unary(square)},
       {"SquaredDifference", import_squared_difference},

@@ -19,14 +19,6 @@ Value read_vector(const NodeReader& node, int number) {
   return node.input(number);
 }
 
-Importer cumulative(F combine) {
-  return [combine](Builder& builder, const NodeReader& node) {
-    const int axis = normalize_axis(node.integer(1), node.input(0).rank());
-    return scan(builder, combine, node.input(0), axis,
-                {node.flag("exclusive"), node.flag("reverse")});
-  };
-}
-
 std::vector<Value> import_top_k(Builder& builder, const NodeReader& node) {
   const Expr count = node.has_input(1) ? node.size(1) : node.attribute<int64_t>("k");
   const int axis = normalize_axis(-1, node.input(0).rank());
@@ -156,17 +148,9 @@ std::vector<Value> import_list_diff(Builder& builder, const NodeReader& node) {
 
 std::vector<Value> import_unique(Builder& builder, const NodeReader& node) {
   const Value values = read_vector(node, 0);
-  const DataType index_type = node.attribute_or("out_idx", DataType::i32);
-  const Formula firsts(builder, cast(builder, first_occurrences(builder, values), DataType::i64));
-  const Value is_first = firsts.call(F::equal, positions_along(builder, values.shape(), 0));
-  const Value distinct = builder.add(Gather{0}, {values, true_positions(builder, is_first)});
-  const Value ranks =
-      scan(builder, F::add, cast(builder, is_first, index_type), 0, {.exclusive = true});
-  const Value places = builder.add(Gather{0}, {ranks, firsts});
-  const Value counts = scatter_rows(
-      builder, F::add, broadcast_to(builder, builder.scalar(index_type, 0), distinct.shape()),
-      places, broadcast_to(builder, builder.scalar(index_type, 1), values.shape()));
-  return {distinct, places, counts};
+  const auto [firsts, places, counts] =
+      distinct_values(builder, values, node.attribute_or("out_idx", DataType::i32));
+  return {builder.add(Gather{0}, {values, firsts}), places, counts};
 }
 
 }  // namespace
