@@ -277,7 +277,8 @@ class Flattener {
           graph_of(nested, side == 0 ? "else_branch" : "then_branch", 0, choices.size());
       auto choice = choices.begin();
       for (const std::string& result : add_graph(branch, graph, {})) {
-        choice++->push_back(add(branch, "Identity", {result}));
+        // Through a switch, so that a walk along the inputs comes upon the selector.
+        choice++->push_back(add_switch(branch, result, selector)[side]);
       }
     }
     Names results;
