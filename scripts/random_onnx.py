@@ -240,6 +240,18 @@ def quantization(draw: Draw) -> str:
                y1 = DequantizeLinear {settings} (y0, {scale}, {zero})"""
 
 
+def integer_product(draw: Draw) -> str:
+    """Levels far from their zero points, whose sums FP32 cannot hold."""
+    depth = draw.pick(5, 258, 259, 1000)
+    op, left, right = draw.pick(
+        ("MatMulInteger", (2, 3, depth), (depth, 4)),
+        ("ConvInteger", (1, depth, 4, 4), (2, depth, 3, 3)),
+    )
+    levels = [draw.random.integers(250, 256, shape) for shape in (left, right)]
+    operands = [draw.feed(levels[0], np.uint8), draw.either(levels[1], np.uint8)]
+    return node(op, [*operands, *(draw.either(draw.whole(0, 3), np.uint8) for _ in levels)])
+
+
 def transform(draw: Draw) -> str:
     onesided = draw.whole(0, 1)
     if draw.pick(True, False):
@@ -318,7 +330,7 @@ def function(draw: Draw) -> str:
 
 KINDS: list[Callable[[Draw], str]] = [
     *(recurrent, resize, grid_sample, roi_align, pool, columns_to_image, deformable_convolution),
-    *(attention, unique, determinant, bits, quantization, transform),
+    *(attention, unique, determinant, bits, quantization, integer_product, transform),
     *(loop, growing_loop, scan, function),
 ]
 
@@ -355,7 +367,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenon", type=Path, default=Path("build/bin/tenon"))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--seeds", type=int, default=340)
+    parser.add_argument("--seeds", type=int, default=360)
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="keep the cases there")
     args = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)

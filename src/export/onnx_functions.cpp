@@ -107,7 +107,7 @@ class Composer {
     if (function == F::floor_div) {
       return op("Floor", {op("Div", {x_, y_})});
     }
-    const OnnxTensor remainder = writer_.add("Mod", {x_, y_}, {{"fmod", 1}});
+    OnnxTensor remainder = writer_.add("Mod", {x_, y_}, {{"fmod", 1}});
     if (function == F::rem) {
       return remainder;
     }

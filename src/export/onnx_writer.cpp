@@ -297,22 +297,22 @@ OnnxTensor OnnxWriter::slice(const OnnxTensor& input, int axis, const Expr& firs
 }
 
 OnnxTensor OnnxWriter::gather_or(const Compact& table, int axis, const OnnxTensor& positions,
-                                 const OnnxTensor& inside, double fill) {
+                                 const OnnxTensor& condition, double fill) {
   const Expr& extent = table.shape[axis];
   const int rank = count_of(table.shape);
   // A table that may be empty has no slice to read in the meantime, so it gets one of the fill.
   if (extent.bounds().low <= 0) {
     Shape after(rank);
     after[axis] = 1;
-    return add(
-        "Gather",
-        {pad(table.tensor, Shape(rank), after, fill), where(inside, positions, evaluate(extent))},
-        {{"axis", axis}});
+    return add("Gather",
+               {pad(table.tensor, Shape(rank), after, fill),
+                where(condition, positions, evaluate(extent))},
+               {{"axis", axis}});
   }
   const Extents later_axes = axes_between(axis + 1 - rank, 0);
   const OnnxTensor slices =
-      add("Gather", {table.tensor, where(inside, positions, evaluate(0))}, {{"axis", axis}});
-  return where(unsqueeze(inside, later_axes), slices, scalar(slices.type, fill));
+      add("Gather", {table.tensor, where(condition, positions, evaluate(0))}, {{"axis", axis}});
+  return where(unsqueeze(condition, later_axes), slices, scalar(slices.type, fill));
 }
 
 }  // namespace tenon

@@ -98,9 +98,9 @@ class OnnxWriter {
   OnnxTensor transpose(const OnnxTensor& input, const AxisOrder& order);
   OnnxTensor slice(const OnnxTensor& input, int axis, const Expr& first, const Expr& end,
                    int64_t step = 1);
-  /// Gathers along `axis` where `inside` holds, and gives `fill` elsewhere.
+  /// Gathers along `axis` where `condition` holds, and gives `fill` elsewhere.
   OnnxTensor gather_or(const Compact& table, int axis, const OnnxTensor& positions,
-                       const OnnxTensor& inside, double fill);
+                       const OnnxTensor& condition, double fill);
 
  private:
   OnnxTensor evaluate(const Atom& atom, int rank);

@@ -79,7 +79,7 @@ std::optional<Formula> read_bias(Builder& builder, const NodeReader& node, const
     queries = queries + lengths - dimension_value(builder, scores[2]);
     allow_only(keys < lengths);
   }
-  const int64_t behind = node.attribute_or<int64_t>("left_window_size", -1);
+  const auto behind = node.attribute_or<int64_t>("left_window_size", -1);
   const int64_t ahead =
       node.flag("is_causal") ? 0 : node.attribute_or<int64_t>("right_window_size", -1);
   if (behind >= 0) {

@@ -1,4 +1,5 @@
 // ONNX's linear quantisation, and its products of quantised operands, which are exact in 32 bits.
+#include "compose/layers.h"
 #include "compose/views.h"
 #include "import/importers.h"
 #include "import/onnx/common.h"
@@ -86,26 +87,73 @@ struct Operand {
   int zero_point;
 };
 
-Formula centred(const NodeReader& node, Operand operand,
-                const std::function<Formula(Formula)>& arrange) {
-  const Formula levels = node[operand.levels].as(DataType::i32);
+Value centred(const NodeReader& node, Operand operand,
+              const std::function<Formula(Formula)>& arrange) {
+  const DataType type = node[operand.levels].element();
+  if (type != DataType::u8 && type != DataType::i8) {
+    throw error("expected integers of 8 bits, found {}", node.input(operand.levels));
+  }
+  const Formula levels = node[operand.levels].as(DataType::f32);
   return node.has_input(operand.zero_point)
-             ? levels - arrange(node[operand.zero_point].as(DataType::i32))
+             ? levels - arrange(node[operand.zero_point].as(DataType::f32))
              : levels;
+}
+
+/// An operand, and the axis that a product sums over.
+struct Factor {
+  Value levels;
+  int axis;
+};
+
+/// A product of centred levels, as 32-bit integers. FP32 has the fast kernels, and sums this many
+/// terms exactly, so the summed axis is cut into such runs. Each place on it stands for `taps`
+/// terms.
+Formula exact_product(Builder& builder, Factor left, Factor right, const Expr& taps,
+                      const std::function<Value(Value, Value)>& multiply) {
+  constexpr int64_t exact_terms = (1 << 24) / (255 * 255);
+  const auto whole = [&](Value sums) {
+    return Formula(builder, sums).call(F::round).as(DataType::i32);
+  };
+  const Expr& depth = right.levels.shape()[right.axis];
+  if (provably_nonnegative(exact_terms - depth * taps)) {
+    return whole(multiply(left.levels, right.levels));
+  }
+  // The groups of a convolution, which is then deeper than its filter, cannot be cut apart.
+  if (!is_static({depth, taps}) || taps.constant() > exact_terms ||
+      left.levels.shape()[left.axis] != depth) {
+    return {builder, multiply(whole(left.levels), whole(right.levels))};
+  }
+  const int64_t count = ceil_div(depth.constant(), exact_terms / taps.constant());
+  const int64_t run = ceil_div(depth.constant(), count);
+  std::optional<Formula> total;
+  for (int64_t first = 0; first < depth.constant(); first += run) {
+    const Range part{first, min(depth - first, run)};
+    const Value rows = slice(builder, left.levels, left.axis, part);
+    const Formula sums = whole(multiply(rows, slice(builder, right.levels, right.axis, part)));
+    total = total ? *total + sums : sums;
+  }
+  return *total;
 }
 
 Formula integer_product(Builder& builder, const NodeReader& node, Operand left, Operand right) {
   const Value rows = centred(node, left, for_rows);
-  return {builder, matmul(builder, rows, centred(node, right, std::identity{}))};
+  const Value columns = centred(node, right, std::identity{});
+  return exact_product(builder, {rows, normalize_axis(-1, rows.rank())},
+                       {columns, normalize_axis(columns.rank() > 1 ? -2 : 0, columns.rank())}, 1,
+                       [&](Value first, Value second) { return matmul(builder, first, second); });
 }
 
 Formula integer_conv(Builder& builder, const NodeReader& node, Operand image, Operand filter) {
-  const auto along = [&](Operand operand, int axis) -> Value {
+  const auto along = [&](Operand operand, int axis) {
     return centred(node, operand,
                    [&](Formula zero) { return spread(zero, node.input(operand.levels), axis); });
   };
-  const std::vector<Value> operands{along(image, 1), along(filter, 0)};
-  return {builder, builder.add(read_conv(node, operands[0], operands[1]), operands)};
+  const Value pixels = along(image, 1);
+  const Value weights = along(filter, 0);
+  const Conv conv = read_conv(node, pixels, weights);
+  return exact_product(
+      builder, {pixels, 1}, {weights, 1}, element_count(spatial_shape(weights, conv.filter_axes)),
+      [&](Value first, Value second) { return builder.add(conv, {first, second}); });
 }
 
 Formula import_integer_product(Builder& builder, const NodeReader& node) {

@@ -275,10 +275,11 @@ Value import_deform_conv(Builder& builder, const NodeReader& node) {
     masked = masked * unsqueeze(builder, reshape(builder, node.input(4), places), {-1});
   }
   const Expr depth = filter.shape()[1] * places[2];
-  const Value columns = reshape(builder, move_axis(builder, masked, 4, 2),
-                                {result[0], conv.groups, depth, places[3]});
+  const Value unfolded = reshape(builder, move_axis(builder, masked, 4, 2),
+                                 {result[0], conv.groups, depth, places[3]});
   const Value weights = reshape(builder, filter, {conv.groups, result[1] / conv.groups, depth});
-  return with_bias(node, 3, {builder, reshape(builder, matmul(builder, weights, columns), result)});
+  return with_bias(node, 3,
+                   {builder, reshape(builder, matmul(builder, weights, unfolded), result)});
 }
 
 }  // namespace
