@@ -369,6 +369,7 @@ Times measure(const Engine& engine, Context& first, const NamedTensors& inputs,
     others.emplace_back(engine.make_context()).run(inputs);
   }
   std::vector<std::future<std::vector<double>>> streams;
+  streams.reserve(flags.streams);
   for (int stream = 0; stream < flags.streams; ++stream) {
     streams.push_back(std::async(std::launch::async, time_round_trips,
                                  std::ref(stream == 0 ? first : others[stream - 1]),

@@ -36,7 +36,7 @@ struct StoredTensor {
 struct Unreadable {
   std::string reason;
   /// The AttrValue that a GraphDef had, so that it can be written again.
-  std::string original = {};
+  std::string original;
 };
 
 using AttributeValue =

@@ -276,15 +276,16 @@ class Adapter {
     if (keeps_image_axes(node)) {
       std::ranges::for_each(readers_[plugin], reach);
     }
-    for (std::size_t next = 0; next < pending.size(); ++next) {
-      const ModelNode& near = model_.nodes[pending[next]];
+    for (std::size_t next = 0; next < pending.size();) {
+      const int number = pending[next++];
+      const ModelNode& near = model_.nodes[number];
       if (const std::optional<std::string> format = image_format(near)) {
         node.attributes.try_emplace("data_format", *format);
         return;
       }
       if (keeps_axes(near) || near.op == "Placeholder") {
         std::ranges::for_each(near.inputs, reach_input);
-        std::ranges::for_each(readers_[pending[next]], reach);
+        std::ranges::for_each(readers_[number], reach);
       }
     }
   }

@@ -64,7 +64,7 @@ class Plugins : public ::testing::TestWithParam<bool> {
     (is_cuda ? turn.run_cpu : turn.run_cuda) = nullptr;
     register_plugin(turn);
   }
-  ~Plugins() override { unregister_plugin("Turn"); }
+  void TearDown() override { unregister_plugin("Turn"); }
 
   /// y is the negated transpose of 2 x, less 1.
   static Engine build_model(const InputShape& shape, Precision precision = Precision::fp32) {

@@ -30,7 +30,7 @@ struct Filler {
 
 class Registry : public ::testing::Test {
  protected:
-  ~Registry() override {
+  void TearDown() override {
     for (const PluginInfo& plugin : registered_plugins()) {
       unregister_plugin(plugin.name, plugin.version);
     }

@@ -91,7 +91,10 @@ class TypeCompleter {
     std::vector<int> pending = first_integers(count_of(model_.nodes));
     for (std::size_t next = 0; next < pending.size(); ++next) {
       const int number = pending[next];
-      if (!types_[number] && (types_[number] = result_type(model_.nodes[number]))) {
+      const std::optional<DataType> type =
+          types_[number] ? std::nullopt : result_type(model_.nodes[number]);
+      if (type) {
+        types_[number] = type;
         std::ranges::copy(readers[number], std::back_inserter(pending));
       }
     }
