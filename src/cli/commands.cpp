@@ -112,14 +112,6 @@ NamedTensors load_inputs(const Arguments& arguments) {
   return inputs;
 }
 
-Model load_model(const Arguments& arguments) {
-  Model model = Model::load(arguments.model, arguments.load_options);
-  if (arguments.frees_batch) {
-    model.free_batch();
-  }
-  return model;
-}
-
 Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
   BuildOptions options = arguments.options;
   attach_console(options.logger);
@@ -151,7 +143,10 @@ Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
       options.outputs.push_back(output.name);
     }
   }
-  const Model model = load_model(arguments);
+  Model model = Model::load(arguments.model, arguments.load_options);
+  if (arguments.frees_batch) {
+    model.free_batch();
+  }
   require_unharmed(model.files(), targets_of(arguments));
   return build(model, options);
 }

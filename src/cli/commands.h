@@ -15,8 +15,6 @@ void require_folder_of(const std::filesystem::path& target);
 void print_tensor(const std::string& name, const Tensor& tensor);
 
 NamedTensors load_inputs(const Arguments& arguments);
-/// Also frees its batch, if that is asked for.
-Model load_model(const Arguments& arguments);
 /// Loads the engine, or builds the model, that the arguments name.
 /// Refuses if the command would write over one of its files.
 Engine open_engine(const Arguments& arguments, const NamedTensors& inputs);

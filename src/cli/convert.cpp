@@ -132,10 +132,13 @@ void print_interface(const Model& model, const BuildOptions& options) {
 
 void convert_command(const Arguments& arguments) {
   const Conversion& conversion = arguments.conversion;
-  Model model = load_model(arguments);
+  Model model = Model::load(arguments.model, arguments.load_options);
   const std::vector<fs::path> sources = model.files();
   if (!conversion.preprocessor.empty()) {
     model = preprocessed(conversion.preprocessor, arguments.model);
+  }
+  if (arguments.frees_batch) {
+    model.free_batch();
   }
   if (conversion.lists_nodes) {
     list_nodes(model);

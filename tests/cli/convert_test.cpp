@@ -48,16 +48,18 @@ TEST_F(Convert, RefusesWithoutWritingAnything) {
 }
 
 TEST_F(Convert, ConvertsWhatThePreprocessorWrites) {
-  folder().write("edited", tf::placeholder("x", {2}) + tf::node("edited", "Neg", {"x"}));
+  folder().write("edited", tf::placeholder("x", {1, 2}) + tf::node("edited", "Neg", {"x"}));
   const auto python = folder().write("python", "#!/bin/sh\nprintf '[%s]' \"$4\"\ncat edited >$6\n");
   std::filesystem::permissions(python, std::filesystem::perms::owner_all);
   setenv("TENON_PYTHON", python.c_str(), 1);
-  const Outcome outcome = run("convert model.pbtxt -p 'my $config.py' -q");
+  const Outcome outcome = run("convert model.pbtxt -p 'my $config.py' -q --free-batch");
   setenv("TENON_PYTHON", "false", 1);
   EXPECT_EQ(run("convert model.pbtxt -p config.py").status, 1);
   unsetenv("TENON_PYTHON");
   EXPECT_EQ(outcome.output, "[my $config.py]");
-  EXPECT_THAT(Model::load(folder() / "model.uff").outputs(), ::testing::ElementsAre("edited"));
+  const TensorInfo output = Model::load(folder() / "model.uff").infer().outputs.at(0);
+  EXPECT_EQ(output.name, "edited");
+  EXPECT_EQ(output.shape, (Extents{-1, 2}));
 }
 
 TEST_F(Command, ANameMayHoldAnEqualsSign) {
