@@ -1,15 +1,16 @@
 #!/usr/bin/env python3
-"""Time Tenon beside its peers on the CPU, and check every answer. Needs numpy and tensorflow.
+"""Time Tenon beside its peers on the CPU, and check every answer.
+Needs tensorflow, onnxruntime, tf2onnx, openvino and ai-edge-litert, or those of `--peers`.
 
     cpu.py --tenon build/bin/tenon [--models resnet50 unet] [--threads 2] [--json FILE]
 
-A model is one of the benchmark models, or a folder whose `case.json` lists a frozen graph, its
-inputs and its expected outputs.
+A model is one of the benchmark models, or a folder whose `case.json` lists a frozen graph or an
+ONNX model, its inputs and its expected outputs.
 
 All contenders are pinned to the same cores, have as many threads, and take turns, so that a slow
 spell of the machine falls on all of them. A round gives the median time of one run. A contender's
 figure is the median of its rounds; a ratio, a peer's time over Tenon's, is the median of the
-rounds' ratios. A model that anyone gets wrong is not timed.
+rounds' ratios. A peer that cannot take a model, or gets it wrong, is left out for that model.
 """
 
 import argparse
@@ -20,16 +21,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cpu_peers import PEERS, READ_ONNX, Call, Outputs, outputs_of, time_calls
 from fill_weights import model_names, write_case
-
-Outputs = list[NDArray[Any]]
 
 
 class Case:
@@ -42,34 +41,18 @@ class Case:
         self.outputs = {name: folder / file for name, file in listed["outputs"].items()}
         self.tolerances = (listed["rtol"], listed["atol"])
 
+    def repeat(self, times: int, folder: Path) -> None:
+        """Makes a larger batch of the same examples."""
+        for role, files in ("in", self.inputs), ("out", self.outputs):
+            for place, (name, file) in enumerate(files.items()):
+                files[name] = folder / f"repeated_{role}{place}.npy"
+                np.save(files[name], np.concatenate([np.load(file)] * times))
+
     def accepts(self, outputs: Outputs) -> bool:
         return all(
             output.shape == expected.shape and np.allclose(output, expected, *self.tolerances)
             for output, expected in zip(outputs, map(np.load, self.outputs.values()), strict=True)
         )
-
-
-class Contender(Protocol):
-    """One runtime, ready to run one case."""
-
-    def outputs(self) -> Outputs: ...
-
-    def median_us(self, seconds: float) -> float: ...
-
-
-def time_calls(call: Callable[[], object], seconds: float) -> float:
-    """The median microseconds of a call, after a warm-up as long as `tenon bench` has."""
-
-    def times_within(limit: float) -> list[float]:
-        times: list[float] = []
-        deadline = time.perf_counter() + limit
-        while (started := time.perf_counter()) < deadline or len(times) < 3:
-            call()
-            times.append(time.perf_counter() - started)
-        return times
-
-    times_within(0.15 * seconds)
-    return 1e6 * statistics.median(times_within(0.85 * seconds))
 
 
 class Tenon:
@@ -105,62 +88,48 @@ class Tenon:
         return float(report["median_us"])
 
 
-class TensorFlow:
-    """The frozen graph as a function at a fixed shape, with Grappler and oneDNN."""
-
-    def __init__(self, case: Case, args: argparse.Namespace) -> None:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-        import tensorflow as tf
-
-        tf.config.set_visible_devices([], "GPU")
-        tf.config.threading.set_intra_op_parallelism_threads(args.threads)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
-        graph = tf.compat.v1.GraphDef.FromString(case.model.read_bytes())
-        self.inputs = [tf.constant(np.load(file)) for file in case.inputs.values()]
-        fed = [with_port(name) for name in case.inputs]
-        fetched = [with_port(name) for name in case.outputs]
-        # Unlike tf.function, this adds no control edges, which TensorFlow 1's loops cannot take.
-        self.function = tf.compat.v1.wrap_function(
-            lambda *given: tf.import_graph_def(graph, dict(zip(fed, given, strict=True)), fetched),
-            [tf.TensorSpec.from_tensor(tensor) for tensor in self.inputs],
-        )
-
-    def outputs(self) -> Outputs:
-        return [np.asarray(output) for output in self.function(*self.inputs)]
-
-    def median_us(self, seconds: float) -> float:
-        return time_calls(lambda: self.function(*self.inputs), seconds)
-
-
-def with_port(name: str) -> str:
-    return name if ":" in name else f"{name}:0"
-
-
-PEERS: dict[str, Callable[[Case, argparse.Namespace], Contender]] = {"tensorflow": TensorFlow}
+def ready_peers(case: Case, args: argparse.Namespace) -> dict[str, Call]:
+    inputs = {name: np.load(file) for name, file in case.inputs.items()}
+    calls = {}
+    for peer in args.peers:
+        if case.model.suffix == ".onnx" and peer not in READ_ONNX:
+            continue
+        try:
+            call = PEERS[peer](case.model, inputs, list(case.outputs), args.threads)
+            if not case.accepts(outputs_of(call)):
+                raise ValueError("its answer is wrong")
+            calls[peer] = call
+        except ImportError:
+            raise
+        except Exception as failure:  # Each has its own classes.
+            print(f"{peer} is left out: {str(failure)[:200]}", file=sys.stderr)
+    return calls
 
 
 def measure(model: str, args: argparse.Namespace) -> dict[str, Any]:
-    row = {"model": Path(model).name, "threads": args.threads}
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if model in model_names():
             write_case(model, scratch)
         case = Case(scratch if model in model_names() else Path(model))
+        if args.batch > 1:
+            case.repeat(args.batch, scratch)
         tenon = Tenon(case, args, scratch)
-        contenders: dict[str, Contender] = {"tenon": tenon}
-        contenders |= {peer: PEERS[peer](case, args) for peer in args.peers}
-        if wrong := [name for name, one in contenders.items() if not case.accepts(one.outputs())]:
-            return row | {"wrong": wrong}
+        if not case.accepts(tenon.outputs()):
+            sys.exit(f"{model}: Tenon's answer is wrong")
+        peers = {name: partial(time_calls, call) for name, call in ready_peers(case, args).items()}
+        timers = {"tenon": tenon.median_us, **peers}
         rounds = [
-            {name: one.median_us(args.seconds) for name, one in contenders.items()}
+            {name: timer(args.seconds) for name, timer in timers.items()}
             for _ in range(args.rounds)
         ]
-    return row | {
-        "us": {name: statistics.median(times[name] for times in rounds) for name in contenders},
+    return {
+        "model": Path(model).name,
+        "threads": args.threads,
+        "us": {name: statistics.median(times[name] for times in rounds) for name in timers},
         "ratios": {
             peer: statistics.median(times[peer] / times["tenon"] for times in rounds)
-            for peer in args.peers
+            for peer in peers
         },
         "plan_s": tenon.plan_seconds,
         "rounds": rounds,
@@ -168,11 +137,8 @@ def measure(model: str, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def describe(row: dict[str, Any]) -> str:
-    if "wrong" in row:
-        return f"{row['model']:16} wrong output from {', '.join(row['wrong'])}"
-    cells = [f"{row['model']:16} tenon {row['us']['tenon'] / 1000:8.2f} ms"]
-    for peer, ratio in row["ratios"].items():
-        cells.append(f"{peer} {row['us'][peer] / 1000:8.2f} ms {ratio:5.2f}x")
+    cells = [f"{row['model']:16} tenon {row['us']['tenon'] / 1000:8.3f} ms"]
+    cells += [f"{peer} {ratio:5.2f}x" for peer, ratio in row["ratios"].items()]
     return "   ".join([*cells, f"planned in {row['plan_s']:.2f} s"])
 
 
@@ -185,6 +151,7 @@ def main() -> int:
     parser.add_argument("--models", nargs="+", default=model_names())
     parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=PEERS)
     parser.add_argument("--threads", type=int, default=len(cores))
+    parser.add_argument("--batch", type=int, default=1, help="how often to repeat the examples")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=1, help="for one contender's turn")
     parser.add_argument("--tune", type=float, default=30, help="seconds of tuning for each model")
@@ -202,12 +169,9 @@ def main() -> int:
         print(describe(rows[-1]), flush=True)
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1))
-    if any("wrong" in row for row in rows):
-        return 1
-    for peer in args.peers:
-        ratios = [row["ratios"][peer] for row in rows]
-        mean = statistics.geometric_mean(ratios)
-        print(f"against {peer}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
+    ratios = [min(row["ratios"].values()) for row in rows if row["ratios"]]
+    mean = statistics.geometric_mean(ratios)
+    print(f"against the fastest peer of each: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
     return 0
 
 

@@ -14,6 +14,11 @@ add_executable(tenon_device_tests ${device_tests})
 target_link_libraries(tenon_device_tests PRIVATE test_support)
 
 add_test(NAME backends.cpu COMMAND tenon_device_tests)
+# Narrower vectors than this machine's, if it has wider ones.
+foreach(target AVX2 SCALAR)
+  add_test(NAME backends.cpu_${target} COMMAND tenon_device_tests)
+  set_tests_properties(backends.cpu_${target} PROPERTIES ENVIRONMENT TENON_CPU_TARGET=${target})
+endforeach()
 foreach(architecture 75 90)
   add_test(NAME backends.emulated_sm_${architecture} COMMAND tenon_device_tests)
   set(environment TENON_TEST_DEVICE=cuda TENON_EMULATED_ARCHITECTURE=${architecture}

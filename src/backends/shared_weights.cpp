@@ -6,9 +6,10 @@ namespace tenon {
 
 SharedWeights::Memory SharedWeights::find_or_make(const Tensor& constant, const Program* load,
                                                   DataType type,
-                                                  const std::function<Memory()>& make) {
-  std::string key =
-      fmt::format("{} {} {} {}", fmt::ptr(constant.data()), constant.type(), constant.size(), type);
+                                                  const std::function<Memory()>& make,
+                                                  std::string_view variant) {
+  std::string key = fmt::format("{} {} {} {} {}", fmt::ptr(constant.data()), constant.type(),
+                                constant.size(), type, variant);
   if (load != nullptr) {
     key += fmt::format(" {} {} {}", load->shape, load->as_load()->offset, load->as_load()->guards);
   }

@@ -16,9 +16,10 @@ class SharedWeights {
  public:
   using Memory = std::shared_ptr<void>;
 
-  /// `constant` as `load` arranges it in `type`; with no `load`, as it is.
+  /// `constant` as `load` arranges it in `type`; with no `load`, as it is. `variant` names what
+  /// `make` does beyond that.
   Memory find_or_make(const Tensor& constant, const Program* load, DataType type,
-                      const std::function<Memory()>& make);
+                      const std::function<Memory()>& make, std::string_view variant = "");
 
  private:
   std::mutex mutex_;

@@ -4,6 +4,8 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cmath>
+#include <fstream>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -31,14 +33,44 @@ void wait_for_change(const std::atomic<int>& value, int seen) {
   }
 }
 
+/// The cores' worth of time that a control group may take, in either version's files.
+double quota_of(const std::filesystem::path& group) {
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? quota / period : HUGE_VAL;
+}
+
 }  // namespace
 
-int available_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    return CPU_COUNT(&allowed);
+double cgroup_cores(const std::filesystem::path& memberships, const std::filesystem::path& root) {
+  double cores = HUGE_VAL;
+  std::ifstream lines(memberships);
+  std::string number;
+  std::string controllers;
+  std::string path;
+  while (std::getline(lines, number, ':') && std::getline(lines, controllers, ':') &&
+         std::getline(lines, path)) {
+    // Each group above it limits it too. A container sees its own as the top one.
+    std::filesystem::path group = root / controllers;
+    cores = std::min(cores, quota_of(group));
+    for (const auto& part : std::filesystem::path(path).relative_path()) {
+      cores = std::min(cores, quota_of(group /= part));
+    }
   }
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return cores;
+}
+
+int available_cores() {
+  static const double quota = std::ceil(cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return static_cast<int>(std::min<double>(cores, quota));
 }
 
 ThreadPool::ThreadPool(int threads) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <filesystem>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -10,7 +11,9 @@
 
 namespace tenon {
 
-/// The number of cores that this process may run on.
+/// How many cores' time the control groups listed in `memberships` allow: perhaps infinitely many.
+double cgroup_cores(const std::filesystem::path& memberships, const std::filesystem::path& root);
+/// The number of cores that this process may run on, and has the time to use.
 int available_cores();
 
 /// Runs one parallel loop at a time, with the caller as thread 0.

@@ -54,6 +54,13 @@ struct Sweep {
   bool is_planar() const {
     return axes[0].input == 1 && axes[0].output == 1 && axes[0].size == 1 && axes[0].padding == 0;
   }
+  /// Whether each row reads just its own pixel.
+  bool is_plain_matrix() const {
+    return taps() == 1 && std::ranges::all_of(axes, [](const SweepAxis& axis) {
+             return axis.input == axis.output && axis.padding == 0 &&
+                    (axis.stride == 1 || axis.input == 1);
+           });
+  }
   /// The image, z, y and x that a tap of a row reads, guarded against padding.
   IndexMap read(const Expr& row, const Expr& tap) const;
 };
@@ -180,7 +187,7 @@ std::vector<int> plugin_buffers(const Kernel& kernel);
 struct LoweringTarget {
   /// The type to store FP32 activations in.
   DataType real_storage = DataType::f32;
-  /// Whether its convolutions can compute their image on the way in, or only read it in place.
+  /// Whether all its convolutions can compute their image on the way in, or only plain matrices.
   bool fuses_into_images = false;
   /// Whether independent kernels gain from sharing a stage.
   bool runs_side_by_side = false;

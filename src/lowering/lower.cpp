@@ -191,11 +191,16 @@ class Lowering {
     if (use == OperandUse::filter) {
       return program.as_load() != nullptr;
     }
-    if (!target_.fuses_into_images) {
-      return program.strides_in_place().has_value();
-    }
     const bool computes = std::ranges::any_of(
         program.instructions, [](const Instruction& step) { return step.kind == Kind::apply; });
+    if (!target_.fuses_into_images) {
+      // A matrix's rows are each read once, so they can as well be computed then.
+      const auto* const contraction = std::get_if<Contraction>(&problem);
+      return program.strides_in_place().has_value() ||
+             (computes && contraction != nullptr && contraction->sweep.is_plain_matrix() &&
+              program.type() == DataType::f32 && is_cheap_to_repeat(program) &&
+              reads_channels_together(program));
+    }
     // A stencil would compute each element again for each tap.
     if (!is_cheap_to_repeat(program) || (computes && std::holds_alternative<Stencil>(problem))) {
       return false;

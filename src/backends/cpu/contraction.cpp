@@ -1,76 +1,66 @@
 // Convolutions and matrix products on floats: blocks of rows times packed panels of weights.
 #include <algorithm>
-#include <cstring>
 
+#include "backends/cpu/panels.h"
 #include "backends/cpu/pixel_table.h"
-#include "backends/cpu/routine.h"
 
 namespace tenon::cpu {
 namespace {
 
-/// The shape of the block of sums that stays in registers, and how many rows of a panel are used
-/// on all blocks of a tile before the next.
-struct Blocking {
-  int rows;
-  int vectors;
-  int64_t depth;
-};
-
-/// The filter over (group, panel, tap, channel, column within the panel), padded with zeros.
-Program as_panels(const Program& filter, int64_t width) {
-  const Extents& shape = filter.shape;
-  IndexMap map =
-      IndexMap::identity({shape[0], ceil_div(shape[3], width), shape[1], shape[2], width});
-  const std::vector<Expr> at = map.source;
-  map.source = {at[0], at[2], at[3], at[1] * width + at[4]};
-  map.require_within(to_shape(shape));
-  return filter.reindexed(map);
-}
-
-SharedWeights::Memory pack(const Tensor& constant, const Program& panels) {
-  const auto packed = std::make_shared<Tensor>(load_everywhere(constant, panels, DataType::f32));
-  if (packed->data() == constant.data()) {
-    // Weights that are in order already may still not be aligned for vector loads.
-    *packed = Tensor::from_bytes(packed->type(), packed->shape(), packed->bytes());
-  }
-  return {packed, packed->data()};
+/// A short product spends much of its time on its result, which is quickest in long rows.
+int64_t tile_columns_for(const Contraction& problem, int64_t width) {
+  const int64_t depth = problem.sweep.taps() * problem.channels;
+  const int64_t wanted = depth < 128 ? 144 : (depth < 512 ? 72 : 1);
+  const int64_t panels = ceil_div(problem.features, width);
+  return ceil_div(panels, ceil_div(panels, std::max<int64_t>(wanted / width, 1))) * width;
 }
 
 class ContractionRoutine : public Routine {
  public:
-  ContractionRoutine(const Job& job, const Contraction& problem, const StridedOperand& image,
-                     const Blocking& blocking)
-      : blocking_(blocking),
-        width_(int64_t{blocking.vectors} * job.simd.lanes),
-        groups_(problem.groups),
+  ContractionRoutine(const Job& job, const Contraction& problem,
+                     const std::optional<StridedOperand>& image, const Blocking& blocking)
+      : groups_(problem.groups),
         taps_(problem.sweep.taps()),
         channels_(problem.channels),
-        table_(problem.sweep, image, channels_, 0),
-        result_(job.compile(job.kernel.result)),
-        tiling_(job.kernel.result.shape,
-                std::min<int64_t>(max_tile_elements / width_ / blocking.rows, 12) * blocking.rows,
-                width_) {
-    for (int rows = 1; rows <= blocking.rows; ++rows) {
-      loops_.push_back(job.simd.product_loop(rows, blocking.vectors));
-    }
-    const Program panels = as_panels(job.kernel.operands[1], width_);
+        table_(image ? std::optional(PixelTable::joining(problem.sweep, *image, channels_))
+                     : std::nullopt),
+        product_(job.simd, blocking, table_ ? table_->taps() : 1,
+                 table_ ? table_->channels() : channels_),
+        panels_(ceil_div(problem.features, product_.width())),
+        result_(job.compile(job.kernel.result)) {
+    const Program panels = as_panels(job.kernel.operands[1], product_.width());
     if (const Buffer* const constant = job.schedule.constant_behind(panels)) {
       packed_ = job.weights.find_or_make(constant->data, &panels, DataType::f32,
-                                         [&] { return pack(constant->data, panels); });
+                                         [&] { return pack_panels(constant->data, panels); });
     } else {
       packer_ = job.compile(panels);
     }
-    reserve(std::max(result_.scratch_bytes(), packer_ ? packer_->scratch_bytes() : 0));
-    pixels_ = reserve(table_.bytes_for(tiling_.tile_rows()));
-    sums_ = reserve(max_tile_elements * sizeof(float));
-    panel_ = reserve(packer_ ? panel_elements() * int64_t{sizeof(float)} : 0);
+    if (!table_) {
+      const Extents matrix{groups_, problem.sweep.rows(), channels_};
+      prologue_ = job.compile(job.kernel.operands[0].reshaped(matrix));
+    }
 
     // A task keeps the smaller operand whole and takes a strip of the larger, which is then read
-    // once. Strips are cut further only while there are too few for the threads to share evenly.
-    by_panel_ = packer_ || problem.features * taps_ > problem.sweep.rows();
+    // once. An image that is computed is the one to take a strip of.
+    by_panel_ = packer_ || (table_ && problem.features * taps_ > problem.sweep.rows());
+    tile_columns_ = packer_ ? product_.width() : tile_columns_for(problem, product_.width());
+    const int64_t blocks = std::min<int64_t>(max_tile_elements / tile_columns_ / blocking.rows, 14);
+    tiling_ = Tiling(job.kernel.result.shape, blocks * blocking.rows, tile_columns_, blocking.rows);
     strips_ = by_panel_ ? tiling_.column_tiles() : tiling_.row_tiles();
-    const int64_t wanted = job.threads == 1 ? 1 : int64_t{8} * job.threads;
+    // Strips are cut further only while there are too few for the threads to share evenly.
+    const int64_t wanted = job.threads == 1 ? 1 : int64_t{prologue_ ? 2 : 8} * job.threads;
     pieces_ = std::min(strip_length({}), ceil_div(wanted, groups_ * strips_));
+
+    const auto bytes_of = [](const std::optional<TileProgram>& program) {
+      return program ? program->scratch_bytes() : 0;
+    };
+    constexpr int64_t size = sizeof(float);
+    reserve(std::max({result_.scratch_bytes(), bytes_of(packer_), bytes_of(prologue_)}));
+    const int64_t rows = tiling_.tile_rows();
+    pixels_ = reserve(table_ ? table_->bytes_for(rows) : rows * int64_t{sizeof(float*)});
+    image_ = reserve(prologue_ ? rows * image_stride() * size : 0);
+    sums_ = reserve(rows * tile_columns_ * size);
+    panel_ = reserve(packer_ ? product_.panel_elements() * size : 0);
   }
 
   int64_t task_count(Share share) const override {
@@ -88,19 +78,29 @@ class ContractionRoutine : public Routine {
     const int64_t first = task % pieces_ * strip_length(share) / pieces_;
     const int64_t end = (task % pieces_ + 1) * strip_length(share) / pieces_;
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
-    auto* const sums = reinterpret_cast<float*>(scratch + sums_);
-    const float* panel = nullptr;
+    const int64_t width = product_.width();
+    const Ending to_sums{{scratch + sums_, tile_columns_}};
+    const float* panels = nullptr;
     for (int64_t along = first; along < end; ++along) {
-      const int64_t column_tile = by_panel_ ? strip : along;
-      const Tile tile = tiling_.at(group, by_panel_ ? along : strip, column_tile);
+      const Tile tile = tiling_.at(group, by_panel_ ? along : strip, by_panel_ ? strip : along);
       if (by_panel_ || along == first) {
-        table_.fill(tile, buffers, pixels);
+        find_pixels(tile, buffers, scratch);
       }
       if (!by_panel_ || along == first) {
-        panel = find_panel(group, column_tile, buffers, scratch);
+        panels = find_panel(group, tile.origin[2] / width, buffers, scratch);
       }
-      multiply(tile.rows, pixels, panel, sums);
-      result_.run(tile, {sums, width_}, buffers, scratch);
+      const std::optional<Ending> ending = result_.as_ending(tile, buffers);
+      const int64_t direct = ending ? tile.columns / width * width : 0;
+      for (int64_t column = 0; column < tile.columns; column += width) {
+        product_(
+            tile.rows, pixels, 0, panels + column / width * product_.panel_elements(),
+            ending && column < direct ? ending->at(0, column) : to_sums.at(0, column - direct));
+      }
+      if (direct < tile.columns) {
+        const Tile rest{
+            {group, tile.origin[1], tile.origin[2] + direct}, tile.rows, tile.columns - direct};
+        result_.run(rest, to_sums.result, buffers, scratch);
+      }
     }
   }
 
@@ -112,112 +112,86 @@ class ContractionRoutine : public Routine {
     return groups_ == 1 ? share.of(tiling_.row_tiles()) : tiling_.row_tiles();
   }
 
-  int64_t panel_elements() const { return taps_ * channels_ * width_; }
+  int64_t image_stride() const { return without_conflicts(channels_); }
+
+  void find_pixels(const Tile& tile, Addresses buffers, std::byte* scratch) const {
+    auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
+    if (table_) {
+      table_->fill(tile, buffers, pixels);
+    } else if (prologue_) {
+      auto* const image = reinterpret_cast<float*>(scratch + image_);
+      prologue_->write({{tile.origin[0], tile.origin[1]}, tile.rows, channels_},
+                       {image, image_stride()}, buffers, scratch);
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        pixels[row] = image + row * image_stride();
+      }
+    }
+  }
 
   const float* find_panel(int64_t group, int64_t number, Addresses buffers,
                           std::byte* scratch) const {
     if (!packer_) {
       return static_cast<const float*>(packed_.get()) +
-             (group * tiling_.column_tiles() + number) * panel_elements();
+             (group * panels_ + number) * product_.panel_elements();
     }
     auto* const panel = reinterpret_cast<float*>(scratch + panel_);
-    const int64_t chunk = max_tile_elements / width_;
-    float* next = panel;
+    const int64_t width = product_.width();
     for (int64_t tap = 0; tap < taps_; ++tap) {
-      for (int64_t channel = 0; channel < channels_; channel += chunk) {
-        const Tile tile{
-            {group, number, tap, channel}, std::min(chunk, channels_ - channel), width_};
-        const Plane values = packer_->run(tile, {}, buffers, scratch);
-        for (int64_t row = 0; row < tile.rows; ++row) {
-          next = std::copy_n(static_cast<float*>(values.data) + row * values.stride, width_, next);
-        }
-      }
+      packer_->write({{group, number, tap}, channels_, width},
+                     {panel + tap * channels_ * width, width}, buffers, scratch);
     }
     return panel;
   }
 
-  void multiply(int64_t rows, const float* const* pixels, const float* panel, float* sums) const {
-    const int64_t blocks = ceil_div(rows, blocking_.rows);
-    const int64_t chunk_channels = ceil_div(channels_, ceil_div(channels_, blocking_.depth));
-    const int64_t chunk_taps = std::max<int64_t>(blocking_.depth / channels_, 1);
-    ProductBlock block{.pixel_stride = rows, .weights = panel};
-    for (int64_t tap = 0; tap < taps_; tap += chunk_taps) {
-      block.taps = std::min(chunk_taps, taps_ - tap);
-      for (int64_t channel = 0; channel < channels_; channel += chunk_channels) {
-        block.first_channel = channel;
-        block.channels = std::min(chunk_channels, channels_ - channel);
-        const int64_t depth = block.taps * block.channels;
-        const float* const next_chunk = block.weights + depth * width_;
-        for (int64_t number = 0; number < blocks; ++number) {
-          const int64_t first = number * rows / blocks;
-          block.pixels = pixels + tap * rows + first;
-          block.sums = sums + first * width_;
-          // The first blocks each fetch a part of the next chunk of weights.
-          block.upcoming = next_chunk + std::min(number * 16, width_ - 1) / 16 * 16 * depth;
-          loops_[(number + 1) * rows / blocks - first - 1](block);
-        }
-        block.weights = next_chunk;
-        block.adds_to_sums = true;
-      }
-    }
-  }
-
-  Blocking blocking_;
-  int64_t width_;
   int64_t groups_;
   int64_t taps_;
   int64_t channels_;
-  PixelTable table_;
+  /// An image is read where it lies, or else computed for a tile's rows.
+  std::optional<PixelTable> table_;
+  std::optional<TileProgram> prologue_;
+  PanelProduct product_;
+  int64_t panels_;
   TileProgram result_;
-  Tiling tiling_;
-  /// The loop for each number of rows, from 1 on.
-  std::vector<ProductLoop> loops_;
   /// Constant weights are packed once; others a panel at a time, as they are needed.
   SharedWeights::Memory packed_;
   std::optional<TileProgram> packer_;
+  Tiling tiling_;
+  int64_t tile_columns_ = 0;
   bool by_panel_ = false;
   int64_t strips_ = 0;
   int64_t pieces_ = 1;
   int64_t pixels_ = 0;
+  int64_t image_ = 0;
   int64_t sums_ = 0;
   int64_t panel_ = 0;
 };
 
-/// Two multiply-adds and two loads start each cycle, and a sum is busy for four.
-double estimate_microseconds(const Job& job, const Contraction& problem, const Blocking& blocking) {
-  const int64_t panels = ceil_div(problem.features, int64_t{blocking.vectors} * job.simd.lanes);
-  const int64_t blocks = ceil_div(problem.sweep.rows(), blocking.rows);
-  const double rows = static_cast<double>(problem.sweep.rows()) / static_cast<double>(blocks);
-  const double cycles = std::max(rows * blocking.vectors / 2, 4.0) + (rows + blocking.vectors) / 8 +
-                        100.0 / static_cast<double>(blocking.depth);
-  const int64_t steps = problem.groups * panels * blocks * problem.sweep.taps() * problem.channels;
-  return static_cast<double>(steps) * cycles / 3000 / job.threads;
-}
-
 }  // namespace
 
 std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem) {
-  const auto image = StridedOperand::of(job.schedule, job.kernel.operands[0]);
-  if (!image || problem.channels == 0 || job.kernel.operands[1].type() != DataType::f32) {
+  const std::vector<Program>& operands = job.kernel.operands;
+  const auto image = StridedOperand::of(job.schedule, operands[0]);
+  const bool is_matrix = problem.sweep.is_plain_matrix() && operands[0].type() == DataType::f32;
+  if (!(image || is_matrix) || problem.channels == 0 || operands[1].type() != DataType::f32) {
     return {};
   }
   std::vector<CpuTactic> tactics;
-  for (int vectors = 1; vectors <= max_block_vectors; ++vectors) {
-    int rows = max_block_rows;
-    while (job.simd.product_loop(rows, vectors) == nullptr) {
-      --rows;
-    }
-    for (const int64_t depth : {512, 128}) {
-      const Blocking blocking{rows, vectors, depth};
+  const int64_t depth = problem.sweep.taps() * problem.channels;
+  for (const int64_t chunk : {512, 128}) {
+    for (const Blocking& blocking : list_blockings(job.simd, chunk)) {
+      const double each =
+          product_microseconds(job.simd, blocking, problem.sweep.rows(), depth, problem.features) +
+          fetch_microseconds(depth * problem.features);
       tactics.push_back(
-          {{fmt::format("blocked {}x{} depth {}", rows, vectors, depth),
-            estimate_microseconds(job, problem, blocking)},
-           [=] { return std::make_unique<ContractionRoutine>(job, problem, *image, blocking); }});
-      if (problem.sweep.taps() * problem.channels <= 128) {
-        break;
-      }
+          {{fmt::format("blocked {}x{} depth {}", blocking.rows, blocking.vectors, chunk),
+            each * static_cast<double>(problem.groups) / job.threads},
+           [=] { return std::make_unique<ContractionRoutine>(job, problem, image, blocking); }});
+    }
+    if (depth <= 128) {
+      break;
     }
   }
+  std::ranges::move(winograd_tactics(job, problem), std::back_inserter(tactics));
   return tactics;
 }
 

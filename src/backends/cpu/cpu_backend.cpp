@@ -27,6 +27,14 @@ std::vector<CpuTactic> list_tactics(const Job& job) {
   return tactics;
 }
 
+bool is_brief(const Kernel& kernel) {
+  const bool is_product = std::holds_alternative<Contraction>(kernel.problem);
+  const bool has_known_cost = !std::holds_alternative<Suppression>(kernel.problem) &&
+                              !std::holds_alternative<Sorting>(kernel.problem);
+  return has_known_cost && product(kernel.result.shape) < 16'000 &&
+         operations_of(kernel) < (is_product ? 4e5 : 5e4);
+}
+
 /// A schedule and the processor that it is to run on.
 struct Setting {
   std::shared_ptr<const Schedule> schedule;
@@ -35,10 +43,12 @@ struct Setting {
   std::shared_ptr<SharedWeights> weights;
 
   std::unique_ptr<Routine> make_routine(const Candidate& candidate) const {
-    for (const CpuTactic& one :
-         list_tactics({simd, *schedule, schedule->kernels[candidate.kernel], threads, *weights})) {
+    const Kernel& kernel = schedule->kernels[candidate.kernel];
+    for (const CpuTactic& one : list_tactics({simd, *schedule, kernel, threads, *weights})) {
       if (one.tactic.name == candidate.tactic) {
-        return one.make();
+        std::unique_ptr<Routine> routine = one.make();
+        routine->set_brief(is_brief(kernel));
+        return routine;
       }
     }
     fail_invariant("the selected tactic is one of the kernel's");
@@ -76,8 +86,12 @@ class Machine {
   }
 
   void run(const Routine& routine, Share share = {}) {
-    pool_.run(routine.task_count(share), [&](int64_t task, int thread) {
-      routine.run_share(task, share, addresses_, scratch_.get() + thread * scratch_bytes_);
+    const int64_t count = routine.task_count(share);
+    const int64_t together = routine.is_brief() ? std::max<int64_t>(count, 1) : 1;
+    pool_.run(count / together, [&](int64_t first, int thread) {
+      for (int64_t task = first; task < first + together; ++task) {
+        routine.run_share(task, share, addresses_, scratch_.get() + thread * scratch_bytes_);
+      }
     });
   }
 

@@ -1,6 +1,7 @@
 // The general routine of each problem, for any element type and any operand programs.
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "backends/cpu/line_routine.h"
 #include "base/scalar_math.h"
@@ -10,10 +11,11 @@
 namespace tenon::cpu {
 namespace {
 
+constexpr int64_t min_columns = 8;
+
 /// Each row of a tile has a fixed cost, so very short rows are laid end to end, if tables of their
 /// addresses can then stand in for the divisions.
 Program with_long_rows(const Program& program) {
-  constexpr int64_t min_columns = 8;
   constexpr int64_t max_joined_columns = 1 << 17;
   const Extents& shape = program.shape;
   if (shape[2] >= min_columns || shape[1] * shape[2] > max_joined_columns) {
@@ -31,11 +33,49 @@ Program with_long_rows(const Program& program) {
   return gains ? joined : program;
 }
 
+/// Lowering joins axes even where a broadcast then needs a division. This takes them apart again.
+Program with_plain_columns(const Program& program) {
+  const Extents& shape = program.shape;
+  int64_t columns = shape[2];
+  for (const Instruction& step : program.instructions) {
+    for (const Term& term : step.offset.terms()) {
+      const Atom& atom = *term.factors.front();
+      const bool divides = atom.kind == Atom::Kind::mod || atom.kind == Atom::Kind::floor_div;
+      if (divides && atom.left.depends_on(2) && atom.right.is_constant()) {
+        columns = std::gcd(columns, atom.right.constant());
+      }
+    }
+  }
+  if (columns == shape[2]) {
+    return program;
+  }
+  // A short period is repeated, so that its constants make a row worth a loop.
+  const bool is_short = columns < min_columns;
+  for (const int factor : {2, 3, 5, 7}) {
+    while (is_short && columns < 256 && shape[2] % (columns * factor) == 0) {
+      columns *= factor;
+    }
+  }
+  if (columns < min_columns) {
+    return program;
+  }
+  return program.reshaped({shape[0] * shape[1], shape[2] / columns, columns});
+}
+
+/// A transposing access uses the cache lines that it touches only if the tile has several rows.
+int64_t max_columns_of(const Program& program) {
+  const bool transposes = std::ranges::any_of(program.instructions, [&](const Instruction& step) {
+    const TileExpr offset(step.offset, program.shape);
+    return step.buffer >= 0 && offset.column_stride() > 8 && offset.row_stride() == 1;
+  });
+  return transposes ? 64 : max_tile_elements;
+}
+
 class PointwiseRoutine : public Routine {
  public:
   PointwiseRoutine(const Job& job, const Program& program)
       : result_(job.compile(program)),
-        tiling_(program.shape, max_tile_elements, max_tile_elements) {
+        tiling_(program.shape, max_tile_elements, max_columns_of(program)) {
     reserve(result_.scratch_bytes());
     set_ordered_tasks(ceil_div(tiling_.count(), tiles_per_task), tiling_.side_by_side());
   }
@@ -199,7 +239,8 @@ std::unique_ptr<Routine> make_general_routine(const Job& job) {
     return std::make_unique<PluginRoutine>(job.kernel, *problem);
   }
   if (std::holds_alternative<Pointwise>(job.kernel.problem)) {
-    return std::make_unique<PointwiseRoutine>(job, with_long_rows(job.kernel.result));
+    return std::make_unique<PointwiseRoutine>(
+        job, with_plain_columns(with_long_rows(job.kernel.result)));
   }
   if (const auto* const problem = std::get_if<Normalization>(&job.kernel.problem)) {
     return std::make_unique<NormalizationRoutine>(job, *problem);

@@ -19,11 +19,12 @@ double operations_per_microsecond(const Simd& simd) {
   Tensor sums(DataType::f32, {rows, width});
   const float* const zeros = weights.values<float>().data();
   const std::vector<const float*> pixels(rows, zeros);
+  const Ending ending{{sums.data(), width}};
   const ProductBlock block{.pixels = pixels.data(),
                            .taps = 1,
                            .channels = depth,
                            .weights = zeros,
-                           .sums = sums.values<float>().data(),
+                           .ending = &ending,
                            .upcoming = zeros};
   const ProductLoop loop = simd.product_loop(rows, vectors);
   const double microseconds = least_microseconds(20, [&] {

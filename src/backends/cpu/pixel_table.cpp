@@ -1,10 +1,13 @@
 #include "backends/cpu/pixel_table.h"
 
+#include <algorithm>
+
 namespace tenon::cpu {
 namespace {
 
 /// The image's axes are (group, image, z, y, x, channel).
 constexpr int first_spatial_axis = 2;
+constexpr int x_axis = 4;
 
 }  // namespace
 
@@ -20,50 +23,103 @@ PixelTable::PixelTable(const Sweep& sweep, StridedOperand image, int64_t channel
     : sweep_(sweep), image_(std::move(image)), padding_(channels, padding) {
   const auto& axes = sweep.axes;
   for_each_position({axes[0].size, axes[1].size, axes[2].size}, [&](const Extents& position) {
-    Tap& tap = taps_.emplace_back();
+    Point& tap = taps_.emplace_back();
     for (int axis = 0; axis < count_of(axes); ++axis) {
-      tap.distance[axis] = position[axis] * axes[axis].dilation;
-      tap.offset += tap.distance[axis] * image_.strides[first_spatial_axis + axis];
+      tap[axis] = position[axis] * axes[axis].dilation - axes[axis].padding;
     }
   });
 }
 
-bool PixelTable::is_inside(const Point& corner, const Tap& tap) const {
-  for (std::size_t axis = 0; axis < corner.size(); ++axis) {
-    const int64_t coordinate = corner[axis] + tap.distance[axis];
-    if (coordinate < 0 || coordinate >= sweep_.axes[axis].input) {
-      return false;
+PixelTable PixelTable::joining(Sweep sweep, const StridedOperand& image, int64_t channels) {
+  constexpr int64_t max_joined_channels = 12;
+  const bool joins = channels <= max_joined_channels && sweep.axes[2].dilation == 1 &&
+                     image.strides[x_axis] == channels;
+  const int64_t joined = joins ? std::exchange(sweep.axes[2].size, 1) : 1;
+  PixelTable table(sweep, image, joined * channels, 0);
+  table.joined_ = joined;
+  return table;
+}
+
+int64_t PixelTable::bytes_for(int64_t rows) const {
+  const std::size_t copy = joined_ > 1 ? padding_.size() * sizeof(float) : 0;
+  return rows * taps() * static_cast<int64_t>(sizeof(float*) + copy);
+}
+
+const float* PixelTable::line_under(const float* group, int64_t line, const Point& tap) const {
+  for (const int axis : {1, 0}) {
+    const SweepAxis& own = sweep_.axes[axis];
+    // Most have one layer, and many one line, and a division is slow.
+    const int64_t place = own.output == 1 ? 0 : line % own.output;
+    line = own.output == 1 ? line : line / own.output;
+    const int64_t coordinate = place * own.stride + tap[axis];
+    if (coordinate < 0 || coordinate >= own.input) {
+      return nullptr;
     }
+    group += coordinate * image_.strides[first_spatial_axis + axis];
   }
-  return true;
+  return group + line * image_.strides[1];
+}
+
+void PixelTable::fill_line(const float* line, int64_t x, int64_t step,
+                           std::span<const float*> pixels, float*& spare) const {
+  if (line == nullptr) {
+    std::ranges::fill(pixels, padding_.data());
+    return;
+  }
+  const int64_t stride = image_.strides[x_axis];
+  const int64_t breadth = sweep_.axes[2].input;
+  const int64_t last = breadth - joined_;
+  for (const float*& pixel : pixels) {
+    if (x >= 0 && x <= last) {
+      pixel = line + x * stride;
+    } else if (x <= -joined_ || x >= breadth) {
+      pixel = padding_.data();
+    } else {
+      const int64_t first = std::max<int64_t>(x, 0);
+      std::ranges::copy(padding_, spare);
+      std::copy(line + first * stride, line + std::min(x + joined_, breadth) * stride,
+                spare + (first - x) * stride);
+      pixel = std::exchange(spare, spare + channels());
+    }
+    x += step;
+  }
 }
 
 void PixelTable::fill(const Tile& tile, Addresses buffers, const float** pixels) const {
+  const SweepAxis& across = sweep_.axes[2];
   const float* const group = image_.data(buffers) + tile.origin[0] * image_.strides[0];
-  Point place{};
-  int64_t image = tile.origin[1];
-  for (int axis = count_of(place) - 1; axis >= 0; --axis) {
-    place[axis] = image % sweep_.axes[axis].output;
-    image /= sweep_.axes[axis].output;
+  auto* spare = reinterpret_cast<float*>(pixels + taps() * tile.rows);
+  int64_t line = tile.origin[1] / across.output;
+  int64_t x = tile.origin[1] % across.output;
+  for (int64_t row = 0; row < tile.rows; ++line) {
+    const int64_t count = std::min(tile.rows - row, across.output - x);
+    const float** entries = pixels + row;
+    for (int64_t first = 0; first < taps(); first += across.size) {
+      const float* const under = line_under(group, line, taps_[first]);
+      for (const Point& tap : std::span(taps_).subspan(first, across.size)) {
+        fill_line(under, x * across.stride + tap[2], across.stride, {entries, entries + count},
+                  spare);
+        entries += tile.rows;
+      }
+    }
+    row += count;
+    x = 0;
   }
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    Point corner{};
-    int64_t offset = image * image_.strides[1];
-    for (int axis = 0; axis < count_of(place); ++axis) {
-      corner[axis] = place[axis] * sweep_.axes[axis].stride - sweep_.axes[axis].padding;
-      offset += corner[axis] * image_.strides[first_spatial_axis + axis];
+}
+
+void PixelTable::fill_spans(int64_t line, int64_t blocks, int64_t rows, Addresses buffers,
+                            const float** pixels) const {
+  const SweepAxis& across = sweep_.axes[2];
+  const int64_t span = across.extent_under(rows);
+  const int64_t window_lines = taps() / across.size;
+  float* spare = nullptr;
+  for (int64_t own = 0; own < window_lines; ++own) {
+    const float* const under = line_under(image_.data(buffers), line, taps_[own * across.size]);
+    for (int64_t block = 0; block < blocks; ++block) {
+      const float** const entries = pixels + (block * window_lines + own) * span;
+      fill_line(under, block * rows * across.stride - across.padding, 1, {entries, entries + span},
+                spare);
     }
-    const bool interior = is_inside(corner, taps_.front()) && is_inside(corner, taps_.back());
-    const float** entry = pixels + row;
-    for (const Tap& tap : taps_) {
-      *entry = interior || is_inside(corner, tap) ? group + (offset + tap.offset) : padding_.data();
-      entry += tile.rows;
-    }
-    int axis = count_of(place) - 1;
-    while (axis >= 0 && ++place[axis] == sweep_.axes[axis].output) {
-      place[axis--] = 0;
-    }
-    image += axis < 0 ? 1 : 0;
   }
 }
 

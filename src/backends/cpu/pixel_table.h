@@ -26,25 +26,37 @@ class PixelTable {
   /// Taps in the padding get `channels` elements of `padding`.
   PixelTable(const Sweep& sweep, StridedOperand image, int64_t channels, float padding);
 
-  int64_t bytes_for(int64_t rows) const {
-    return rows * sweep_.taps() * static_cast<int64_t>(sizeof(float*));
-  }
+  /// For a product with few channels. Neighbouring taps along x become one with all their channels,
+  /// which shortens the table and lengthens the inner loop.
+  static PixelTable joining(Sweep sweep, const StridedOperand& image, int64_t channels);
+
+  int64_t taps() const { return count_of(taps_); }
+  int64_t channels() const { return count_of(padding_); }
+
+  int64_t bytes_for(int64_t rows) const;
   /// Fills `pixels[tap * tile.rows + row]`.
   void fill(const Tile& tile, Addresses buffers, const float** pixels) const;
+
+  /// For one line of the result, cut into `blocks` of `rows`. Each block gets, for each line of the
+  /// window, the pixels that lie under any of its rows.
+  void fill_spans(int64_t line, int64_t blocks, int64_t rows, Addresses buffers,
+                  const float** pixels) const;
 
  private:
   using Point = std::array<int64_t, 3>;
 
-  struct Tap {
-    Point distance;
-    int64_t offset;
-  };
-
-  bool is_inside(const Point& corner, const Tap& tap) const;
+  /// The start of the image's line under a tap of a line of the result; nothing in the padding.
+  const float* line_under(const float* group, int64_t line, const Point& tap) const;
+  /// The pixels from `x` on, `step` apart. A joined tap that lies partly in the padding is copied
+  /// to `spare`.
+  void fill_line(const float* line, int64_t x, int64_t step, std::span<const float*> pixels,
+                 float*& spare) const;
 
   Sweep sweep_;
   StridedOperand image_;
-  std::vector<Tap> taps_;
+  /// Where each lies in the first window.
+  std::vector<Point> taps_;
+  int64_t joined_ = 1;
   std::vector<float> padding_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace tenon::cpu {
 
-Tiling::Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns)
+Tiling::Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns, int64_t row_multiple)
     : groups_(shape[0]),
       rows_(shape[1]),
       columns_(shape[2]),
@@ -12,7 +12,7 @@ Tiling::Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns)
       tile_rows_(std::min(max_rows, max_tile_elements / tile_columns_)),
       row_tiles_(ceil_div(rows_, tile_rows_)),
       column_tiles_(ceil_div(columns_, tile_columns_)) {
-  tile_rows_ = ceil_div(rows_, row_tiles_);
+  tile_rows_ = std::min(rows_, round_up(ceil_div(rows_, row_tiles_), row_multiple));
   row_tiles_ = ceil_div(rows_, tile_rows_);
 }
 

@@ -19,6 +19,9 @@ class Routine {
   virtual int64_t task_count(Share share) const {
     return std::min(share.of(task_count_) + spare_tasks_, task_count_);
   }
+  /// Whether it takes less time than other threads need to join in.
+  bool is_brief() const { return is_brief_; }
+  void set_brief(bool is_brief) { is_brief_ = is_brief; }
   /// The memory that each thread needs.
   int64_t scratch_bytes() const { return scratch_bytes_; }
   virtual void run(int64_t task, Addresses buffers, std::byte* scratch) const = 0;
@@ -44,6 +47,7 @@ class Routine {
   int64_t task_count_ = 0;
   int64_t spare_tasks_ = 0;
   int64_t scratch_bytes_ = 0;
+  bool is_brief_ = false;
 };
 
 /// What a routine is made from.
@@ -65,7 +69,9 @@ struct CpuTactic {
 /// Cuts (group, row, column) into tiles of nearly equal size.
 class Tiling {
  public:
-  Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns);
+  Tiling() = default;
+  /// `max_rows` is a multiple of `row_multiple`, as are the rows of all tiles but the last.
+  Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns, int64_t row_multiple = 1);
 
   int64_t count() const { return groups_ * row_tiles_ * column_tiles_; }
   int64_t row_tiles() const { return row_tiles_; }
@@ -79,14 +85,18 @@ class Tiling {
   Tile operator[](int64_t number) const;
 
  private:
-  int64_t groups_;
-  int64_t rows_;
-  int64_t columns_;
-  int64_t tile_columns_;
-  int64_t tile_rows_;
-  int64_t row_tiles_;
-  int64_t column_tiles_;
+  int64_t groups_ = 0;
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+  int64_t tile_columns_ = 0;
+  int64_t tile_rows_ = 0;
+  int64_t row_tiles_ = 0;
+  int64_t column_tiles_ = 0;
 };
+
+/// A stride for rows of floats that is an odd number of cache lines, so that they fall in different
+/// sets of the cache.
+inline int64_t without_conflicts(int64_t length) { return (ceil_div(length, 16) | 1) * 16; }
 
 /// An operand that is read where it lies, a row at a time. Its rows are contiguous.
 class Table {
@@ -110,6 +120,7 @@ std::unique_ptr<Routine> make_sort_routine(const Job& job, const Sorting& proble
 std::unique_ptr<Routine> make_scatter_routine(const Job& job, const Scattering& problem);
 std::unique_ptr<Routine> make_suppress_routine(const Job& job, const Suppression& problem);
 std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem);
+std::vector<CpuTactic> winograd_tactics(const Job& job, const Contraction& problem);
 std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem);
 
 }  // namespace tenon::cpu

@@ -7,15 +7,31 @@
 namespace tenon::cpu {
 namespace {
 
+/// What both routines start from.
+struct Operands {
+  StencilKind kind;
+  StridedOperand image;
+  std::optional<StridedOperand> weights;
+
+  PixelTable table(const Sweep& sweep, int64_t channels) const {
+    return {sweep, image, channels, kind == StencilKind::maximum ? -INFINITY : 0};
+  }
+
+  StencilBlock block_for(const Tile& tile, Addresses buffers) const {
+    return {.first_channel = tile.origin[2],
+            .channels = tile.columns,
+            .weights = weights ? weights->data(buffers) : nullptr,
+            .weight_stride = weights ? weights->strides[0] : 0};
+  }
+};
+
+/// For any window.
 class StencilRoutine : public Routine {
  public:
-  StencilRoutine(const Job& job, const Stencil& problem, const StridedOperand& image,
-                 std::optional<StridedOperand> weights)
-      : loop_(job.simd.stencil),
-        takes_maximum_(problem.combine == ScalarFunction::max),
-        taps_(problem.sweep.taps()),
-        table_(problem.sweep, image, job.kernel.result.shape[2], takes_maximum_ ? -INFINITY : 0),
-        weights_(std::move(weights)),
+  StencilRoutine(const Job& job, const Sweep& sweep, const Operands& operands)
+      : operands_(operands),
+        loop_(job.simd.stencil_loop(operands.kind)),
+        table_(operands.table(sweep, job.kernel.result.shape[2])),
         result_(job.compile(job.kernel.result)),
         tiling_(job.kernel.result.shape, 64, 256) {
     reserve(result_.scratch_bytes());
@@ -26,32 +42,96 @@ class StencilRoutine : public Routine {
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
-    auto* const totals = reinterpret_cast<float*>(scratch + totals_);
     table_.fill(tiling_.at(0, task, 0), buffers, pixels);
     for (int64_t part = 0; part < tiling_.column_tiles(); ++part) {
       const Tile tile = tiling_.at(0, task, part);
-      loop_({.pixels = pixels,
-             .pixel_stride = tile.rows,
-             .taps = taps_,
-             .rows = tile.rows,
-             .first_channel = tile.origin[2],
-             .channels = tile.columns,
-             .weights = weights_ ? weights_->data(buffers) : nullptr,
-             .weight_stride = weights_ ? weights_->strides[0] : 0,
-             .takes_maximum = takes_maximum_,
-             .results = totals});
-      result_.run(tile, {totals, tile.columns}, buffers, scratch);
+      StencilBlock block = operands_.block_for(tile, buffers);
+      block.pixels = pixels;
+      block.pixel_stride = block.rows = tile.rows;
+      block.taps = table_.taps();
+      const std::optional<Ending> ending = result_.as_ending(tile, buffers);
+      block.ending = ending.value_or(Ending{{scratch + totals_, tile.columns}});
+      loop_(block);
+      if (!ending) {
+        result_.run(tile, block.ending.result, buffers, scratch);
+      }
     }
   }
 
  private:
-  decltype(Simd::stencil) loop_;
-  bool takes_maximum_;
-  int64_t taps_;
+  Operands operands_;
+  StencilLoop loop_;
   PixelTable table_;
-  std::optional<StridedOperand> weights_;
   TileProgram result_;
   Tiling tiling_;
+  int64_t pixels_ = 0;
+  int64_t totals_ = 0;
+};
+
+/// For the common windows. A task is one line of the result.
+class SlidingRoutine : public Routine {
+ public:
+  SlidingRoutine(const Job& job, const Sweep& sweep, const Operands& operands, StencilLoop loop)
+      : operands_(operands),
+        loop_(loop),
+        across_(sweep.axes[2]),
+        span_(across_.extent_under(sliding_rows)),
+        channels_(job.kernel.result.shape[2]),
+        parts_(ceil_div(channels_, 512)),
+        table_(operands.table(sweep, channels_)),
+        window_lines_(sweep.taps() / across_.size),
+        result_(job.compile(job.kernel.result)) {
+    reserve(result_.scratch_bytes());
+    pixels_ = reserve(blocks() * window_lines_ * span_ * int64_t{sizeof(float*)});
+    totals_ = reserve(max_tile_elements * sizeof(float));
+    set_ordered_tasks(sweep.rows() / across_.output, 0);
+  }
+
+  void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
+    auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
+    table_.fill_spans(task, blocks(), sliding_rows, buffers, pixels);
+    for (int64_t part = 0; part < parts_; ++part) {
+      const int64_t column = part_start(part);
+      const int64_t columns = part_start(part + 1) - column;
+      const int64_t most = max_tile_elements / columns / sliding_rows * sliding_rows;
+      for (int64_t x = 0; x < across_.output; x += most) {
+        const Tile tile{
+            {0, task * across_.output + x, column}, std::min(most, across_.output - x), columns};
+        StencilBlock block = operands_.block_for(tile, buffers);
+        block.taps = window_lines_;
+        const std::optional<Ending> ending = result_.as_ending(tile, buffers);
+        const Ending to_totals{{scratch + totals_, columns}};
+        const int64_t direct = ending ? tile.rows / sliding_rows * sliding_rows : 0;
+        for (int64_t row = 0; row < tile.rows; row += sliding_rows) {
+          block.pixels = pixels + (x + row) / sliding_rows * window_lines_ * span_;
+          block.ending =
+              ending && row < direct ? ending->at(row, 0) : to_totals.at(row - direct, 0);
+          loop_(block);
+        }
+        if (direct < tile.rows) {
+          const Tile rest{{0, tile.origin[1] + direct, column}, tile.rows - direct, columns};
+          result_.run(rest, to_totals.result, buffers, scratch);
+        }
+      }
+    }
+  }
+
+ private:
+  int64_t blocks() const { return ceil_div(across_.output, sliding_rows); }
+  int64_t part_start(int64_t part) const {
+    return part == parts_ ? channels_ : part * channels_ / parts_ / 16 * 16;
+  }
+
+  Operands operands_;
+  StencilLoop loop_;
+  SweepAxis across_;
+  int64_t span_;
+  int64_t channels_;
+  /// The channels are cut so that one block of results fits a tile.
+  int64_t parts_;
+  PixelTable table_;
+  int64_t window_lines_;
+  TileProgram result_;
   int64_t pixels_ = 0;
   int64_t totals_ = 0;
 };
@@ -59,17 +139,33 @@ class StencilRoutine : public Routine {
 }  // namespace
 
 std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem) {
-  const std::vector<Program>& operands = job.kernel.operands;
-  const bool weighted = operands.size() > 1;
-  const auto image = StridedOperand::of(job.schedule, operands[0]);
-  const auto weights = weighted ? StridedOperand::of(job.schedule, operands[1]) : std::nullopt;
+  const std::vector<Program>& programs = job.kernel.operands;
+  const bool weighted = programs.size() > 1;
+  const auto image = StridedOperand::of(job.schedule, programs[0]);
+  const auto weights = weighted ? StridedOperand::of(job.schedule, programs[1]) : std::nullopt;
   if (!image || weighted != weights.has_value() ||
       (problem.combine != ScalarFunction::add && problem.combine != ScalarFunction::max)) {
     return {};
   }
-  const auto terms = static_cast<double>(product(job.kernel.result.shape) * problem.sweep.taps());
-  return {{{"stencil", terms / 2e4},
-           [=] { return std::make_unique<StencilRoutine>(job, problem, *image, weights); }}};
+  const StencilKind sum = weighted ? StencilKind::weighted_sum : StencilKind::sum;
+  const Operands operands{problem.combine == ScalarFunction::max ? StencilKind::maximum : sum,
+                          *image, weights};
+  const Sweep& sweep = problem.sweep;
+  const auto terms = static_cast<double>(product(job.kernel.result.shape) * sweep.taps());
+  std::vector<CpuTactic> tactics{{{"stencil", terms / 1e4}, [=] {
+                                    return std::make_unique<StencilRoutine>(job, sweep, operands);
+                                  }}};
+
+  const SweepAxis& across = sweep.axes[2];
+  const StencilLoop loop = job.simd.sliding_loop(operands.kind, across.size, across.stride);
+  if (loop != nullptr && across.dilation == 1 && job.kernel.result.shape[2] >= job.simd.lanes) {
+    const double waste = static_cast<double>(round_up(across.output, sliding_rows)) /
+                         static_cast<double>(across.output);
+    tactics.push_back({{"sliding stencil", waste * terms / 2.5e4}, [=] {
+                         return std::make_unique<SlidingRoutine>(job, sweep, operands, loop);
+                       }});
+  }
+  return tactics;
 }
 
 }  // namespace tenon::cpu

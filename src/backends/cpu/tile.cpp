@@ -2,8 +2,25 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 namespace tenon::cpu {
+
+namespace {
+
+/// Evaluating divisions costs many times as much as the load that they address.
+std::vector<int64_t> tabulate(const Expr& terms, int axis, int64_t extent, int64_t max_entries) {
+  std::vector<int64_t> table;
+  if (terms.axes() == std::uint64_t{1} << axis && extent <= max_entries) {
+    Tile tile{};
+    for (int64_t& place = tile.origin[axis]; place < extent; ++place) {
+      table.push_back(terms.evaluate(tile.origin));
+    }
+  }
+  return table;
+}
+
+}  // namespace
 
 TileExpr::TileExpr(const Expr& value, std::span<const int64_t> shape)
     : rank_(static_cast<int>(shape.size())) {
@@ -27,14 +44,15 @@ TileExpr::TileExpr(const Expr& value, std::span<const int64_t> shape)
   row_terms_ = Expr::sum(0, std::move(by_row));
   column_terms_ = Expr::sum(0, std::move(by_column));
 
-  // Evaluating divisions costs many times as much as the load that they address.
-  constexpr int64_t max_table_entries = int64_t{1} << 20;
-  if (column_terms_.axes() == std::uint64_t{1} << (rank_ - 1) &&
-      shape.back() <= max_table_entries) {
-    Tile tile{};
-    for (int64_t& column = tile.origin[rank_ - 1]; column < shape.back(); ++column) {
-      column_table_.push_back(column_terms_.evaluate(tile.origin));
+  row_table_ = tabulate(row_terms_, rank_ - 2, shape[rank_ - 2], 1 << 16);
+  column_table_ = tabulate(column_terms_, rank_ - 1, shape.back(), 1 << 20);
+  if (!column_table_.empty()) {
+    int64_t run = 0;
+    for (int64_t column = 1; column < shape.back(); ++column) {
+      const int64_t step = column_stride_ + column_table_[column] - column_table_[column - 1];
+      run = step == 1 ? run : std::gcd(run, column);
     }
+    column_run_ = run == 0 ? shape.back() : run;
   }
 }
 
@@ -44,8 +62,11 @@ int64_t TileExpr::at_row(const Tile& tile, int64_t row) const {
   const auto value = [&](const Expr& terms) {
     return terms.is_constant() ? terms.constant() : terms.evaluate(position);
   };
-  return value(outer_terms_) + value(row_terms_) + value(column_terms_) +
-         position[rank_ - 2] * row_stride_ + position[rank_ - 1] * column_stride_;
+  const int64_t by_column =
+      column_table_.empty() ? value(column_terms_) : column_table_[position[rank_ - 1]];
+  const int64_t by_row = row_table_.empty() ? value(row_terms_) : row_table_[position[rank_ - 2]];
+  return value(outer_terms_) + by_row + by_column + position[rank_ - 2] * row_stride_ +
+         position[rank_ - 1] * column_stride_;
 }
 
 void TileExpr::fill_row(const Tile& tile, int64_t row, int64_t* values) const {

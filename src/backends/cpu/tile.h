@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "ir/expr.h"
@@ -33,6 +35,21 @@ class TileExpr {
   int64_t row_stride() const { return row_stride_; }
   int64_t column_stride() const { return column_stride_; }
 
+  /// The columns come in aligned runs of this length, within which it counts up by 1.
+  int64_t column_run() const { return column_run_; }
+
+  /// Calls `body(column, value, length)` for each run in a row of the tile. Columns and values
+  /// count from the row's start.
+  template <typename Body>
+  void for_each_run(const Tile& tile, const Body& body) const {
+    const int64_t first = tile.origin[rank_ - 1];
+    int64_t length = column_run_ - first % column_run_;
+    for (int64_t column = 0; column < tile.columns; column += std::exchange(length, column_run_)) {
+      body(column, column * column_stride_ + column_table_[first + column] - column_table_[first],
+           std::min(length, tile.columns - column));
+    }
+  }
+
   /// The value at the start of one of the tile's rows.
   int64_t at_row(const Tile& tile, int64_t row) const;
   void fill_row(const Tile& tile, int64_t row, int64_t* values) const;
@@ -45,8 +62,10 @@ class TileExpr {
   Expr outer_terms_;
   Expr row_terms_;
   Expr column_terms_;
-  /// Their value in each column, if they depend on nothing else.
+  /// Their value in each row and in each column, if they depend on nothing else.
+  std::vector<int64_t> row_table_;
   std::vector<int64_t> column_table_;
+  int64_t column_run_ = 1;
 };
 
 }  // namespace tenon::cpu

@@ -52,6 +52,8 @@ class TileProgram::Run {
  public:
   Run(const TileProgram& program, const Tile& tile, Addresses buffers, std::byte* scratch)
       : steps_(program.steps_),
+        chain_loop_(program.chain_loop_),
+        rank_(program.rank_),
         tile_(tile),
         rows_(tile.rows),
         columns_(tile.columns),
@@ -62,9 +64,14 @@ class TileProgram::Run {
         margins_(offsets_ + program.max_run_),
         staged_(reinterpret_cast<std::byte*>(margins_ + program.max_run_)) {}
 
-  Plane all(Plane accumulator) {
+  /// The last step computes into `target`, if that is given and it is a function.
+  Plane all(Plane accumulator, Plane target = {}) {
+    target_ = target;
     for (std::size_t number = 0; number < steps_.size(); ++number) {
       const Step& step = steps_[number];
+      if (step.is_absorbed) {
+        continue;
+      }
       const int64_t row_value_count = step.runs_across_rows ? rows_ : 1;
       tile_.rows = step.runs_across_rows ? 1 : rows_;
       tile_.columns = step.by_row ? row_value_count : columns_;
@@ -91,6 +98,10 @@ class TileProgram::Run {
     if (kind == Kind::constant) {
       return {const_cast<std::byte*>(step.row.data()), 0};
     }
+    if (step.is_tabulated) {
+      return {const_cast<std::byte*>(step.row.data()) + tile_.origin[rank_ - 1] * size(step.type),
+              0};
+    }
     if (kind == Kind::store) {
       store(step);
       return {};
@@ -98,25 +109,37 @@ class TileProgram::Run {
     if (step.in_place) {
       return place_of(step);
     }
-    const Plane result = step.written_to >= 0 ? place_of(steps_[step.written_to])
-                                              : Plane{scratch_ + step.slot,
-                                                      step.by_row && !step.spreads ? 1 : columns_};
+    const Plane result = result_of(step);
     if (is_selection(step.instruction) && !step.by_row &&
         steps_[step.instruction.operands[0]].by_row) {
       select_rows(step, result);
       return result;
     }
     if (kind == Kind::apply) {
-      std::array<Plane, 3> operands{};
+      std::array<Plane, 4> operands{};
       std::ranges::transform(step.instruction.operands, operands.begin(),
                              [&](int number) { return planes_[number]; });
-      step.function(operands.data(), result, tile_.rows, tile_.columns);
+      if (step.chain) {
+        chain_loop_(*step.chain, operands.data(), result, tile_.rows, tile_.columns);
+      } else {
+        step.function(operands.data(), result, tile_.rows, tile_.columns);
+      }
       return result;
     }
     for (int64_t row = 0; row < tile_.rows; ++row) {
       execute_row(step, row, row_of(result, row, size(step.type)));
     }
     return result;
+  }
+
+  Plane result_of(const Step& step) const {
+    if (step.written_to >= 0) {
+      return place_of(steps_[step.written_to]);
+    }
+    if (target_.data != nullptr && &step == &steps_.back()) {
+      return target_;
+    }
+    return {scratch_ + step.slot, step.by_row && !step.spreads ? 1 : columns_};
   }
 
   void select_rows(const Step& step, Plane result) const {
@@ -203,11 +226,44 @@ class TileProgram::Run {
     convert_elements(step.other_type, address(step, offset), step.type, result, tile_.columns);
   }
 
+  /// Loads or stores a row whose elements lie at a fixed stride, or in long runs, if they do.
+  bool move_row(const Step& access, int64_t row, int64_t shift, std::byte* own) const {
+    constexpr int64_t min_run = 4;
+    const TileExpr& offset = access.offset;
+    if (!offset.has_column_stride() && offset.column_run() < min_run) {
+      return false;
+    }
+    const bool stores = access.instruction.kind == Kind::store;
+    with_element_type(access.type, [&]<typename T>(T) {
+      T* const memory = reinterpret_cast<T*>(address(access, shift + offset.at_row(tile_, row)));
+      T* const elements = reinterpret_cast<T*>(own);
+      if (!offset.has_column_stride()) {
+        offset.for_each_run(tile_, [&](int64_t column, int64_t place, int64_t length) {
+          std::copy_n(stores ? elements + column : memory + place, length,
+                      stores ? memory + place : elements + column);
+        });
+        return;
+      }
+      const T* const source = stores ? elements : memory;
+      T* const target = stores ? memory : elements;
+      const int64_t source_stride = stores ? 1 : offset.column_stride();
+      const int64_t target_stride = stores ? offset.column_stride() : 1;
+      for (int64_t column = 0, end = tile_.columns; column < end; ++column) {
+        target[column * target_stride] = source[column * source_stride];
+      }
+    });
+    return true;
+  }
+
   void load_row(const Step& step, int64_t row, std::byte* result) {
     const std::vector<int>& operands = step.instruction.operands;
     if (step.by_row ||
         (is_contiguous(step) && (operands.empty() || steps_[operands.front()].by_row))) {
       copy_row(step, row, result);
+      return;
+    }
+    if (step.instruction.kind == Kind::load && step.guards.empty() &&
+        step.type == step.other_type && move_row(step, row, 0, result)) {
       return;
     }
     step.offset.fill_row(tile_, row, offsets_);
@@ -250,6 +306,10 @@ class TileProgram::Run {
                          address(step, shift + step.offset.at_row(tile_, row)), tile_.columns);
         continue;
       }
+      if (step.type == step.other_type &&
+          move_row(step, row, shift, const_cast<std::byte*>(operand_row(step, row)))) {
+        continue;
+      }
       convert_elements(step.type, operand_row(step, row), step.other_type, staged_, tile_.columns);
       step.offset.fill_row(tile_, row, offsets_);
       with_element_type(step.other_type, [&]<typename T>(T) {
@@ -262,6 +322,9 @@ class TileProgram::Run {
   }
 
   const std::vector<Step>& steps_;
+  decltype(Simd::chain) chain_loop_;
+  int rank_;
+  Plane target_;
   /// What the current step covers of the tile's rows and columns.
   Tile tile_;
   int64_t rows_;
@@ -275,9 +338,10 @@ class TileProgram::Run {
 };
 
 TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Program& program)
-    : max_columns_(std::min(program.shape.back(), max_tile_elements)),
+    : chain_loop_(simd.chain),
+      rank_(count_of(program.shape)),
+      max_columns_(std::min(program.shape.back(), max_tile_elements)),
       max_run_(std::max(max_columns_, std::min(program.shape.end()[-2], max_tile_elements))) {
-  const int rank = count_of(program.shape);
   for (const Instruction& instruction : program.instructions) {
     const DataType type = compute_type(instruction.type);
     Step step{instruction, type, type, TileExpr(instruction.offset, program.shape)};
@@ -289,6 +353,16 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
       step.in_place = instruction.extent == 0 && instruction.kind != Kind::gather &&
                       step.other_type == type && step.guards.empty() && step.offset.is_strided() &&
                       (step.offset.column_stride() == 1 || max_columns_ == 1);
+      const Buffer& buffer = schedule.buffers[instruction.buffer];
+      step.is_tabulated = instruction.kind == Kind::load && buffer.role == Buffer::Role::constant &&
+                          !step.in_place && step.guards.empty() &&
+                          instruction.offset.axes() == std::uint64_t{1} << (rank_ - 1) &&
+                          program.shape.back() <= max_tile_elements;
+      if (step.is_tabulated) {
+        Program line{Extents(rank_, 1), {instruction}};
+        line.shape.back() = program.shape.back();
+        step.row = load_everywhere(buffer.data, line, type);
+      }
     } else if (instruction.kind == Kind::cast) {
       step.other_type = steps_[instruction.operands.front()].type;
     } else if (instruction.kind == Kind::apply) {
@@ -300,7 +374,8 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     if (instruction.kind == Kind::store && step.in_place) {
       Step& source = steps_[instruction.operands.front()];
       const Kind made_by = source.instruction.kind;
-      if (made_by != Kind::accumulator && made_by != Kind::constant && !source.in_place) {
+      if (made_by != Kind::accumulator && made_by != Kind::constant && !source.in_place &&
+          !source.is_tabulated) {
         source.written_to = count_of(steps_);
       }
     }
@@ -308,8 +383,10 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
   }
   if (max_columns_ > 1) {
     find_row_values();
+    find_chains();
+    find_ending();
   }
-  assign_slots(std::min(max_tile_elements, max_columns_ * program.shape[rank - 2]));
+  assign_slots(std::min(max_tile_elements, max_columns_ * program.shape[rank_ - 2]));
 }
 
 void TileProgram::find_row_values() {
@@ -356,7 +433,8 @@ void TileProgram::assign_slots(int64_t plane_elements) {
     Step& step = steps_[number];
     const Kind kind = step.instruction.kind;
     const bool needs_slot = kind != Kind::accumulator && kind != Kind::constant &&
-                            kind != Kind::store && !step.in_place && step.written_to < 0;
+                            kind != Kind::store && !step.in_place && step.written_to < 0 &&
+                            !step.is_absorbed;
     if (needs_slot && free_slots.empty()) {
       step.slot = scratch_bytes_;
       scratch_bytes_ += round_up(plane_elements * widest, cache_line);
@@ -376,6 +454,27 @@ void TileProgram::assign_slots(int64_t plane_elements) {
 Plane TileProgram::run(const Tile& tile, Plane accumulator, Addresses buffers,
                        std::byte* scratch) const {
   return Run(*this, tile, buffers, scratch).all(accumulator);
+}
+
+void TileProgram::write(const Tile& tile, Plane target, Addresses buffers,
+                        std::byte* scratch) const {
+  const int64_t columns = std::min(tile.columns, max_columns_);
+  const int64_t rows = max_tile_elements / columns;
+  for (int64_t row = 0; row < tile.rows; row += rows) {
+    for (int64_t column = 0; column < tile.columns; column += columns) {
+      Tile part{tile.origin, std::min(rows, tile.rows - row),
+                std::min(columns, tile.columns - column)};
+      part.origin[rank_ - 2] += row;
+      part.origin[rank_ - 1] += column;
+      const Plane place{static_cast<float*>(target.data) + row * target.stride + column,
+                        target.stride};
+      const Plane values = Run(*this, part, buffers, scratch).all({}, place);
+      for (int64_t line = 0; values.data != place.data && line < part.rows; ++line) {
+        std::memcpy(row_of(place, line, sizeof(float)), row_of(values, line, sizeof(float)),
+                    part.columns * sizeof(float));
+      }
+    }
+  }
 }
 
 }  // namespace tenon::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,6 +39,10 @@ class TileProgram {
 
   /// Returns the program's value, which is valid until `scratch` is used again.
   Plane run(const Tile& tile, Plane accumulator, Addresses buffers, std::byte* scratch) const;
+  /// What it does from a tile's origin on, if that is no more than a layer's loop can do itself.
+  std::optional<Ending> as_ending(const Tile& tile, Addresses buffers) const;
+  /// Writes the value of a program of floats, for a tile of any size.
+  void write(const Tile& tile, Plane target, Addresses buffers, std::byte* scratch) const;
 
  private:
   struct Step {
@@ -48,8 +53,9 @@ class TileProgram {
     TileExpr offset;
     std::vector<TileExpr> guards;
     PlaneFunction function;
-    /// A constant's row.
+    /// A constant's row, or all columns of a load that is the same in every row.
     Tensor row;
+    bool is_tabulated = false;
     /// Whether the buffer's own memory can serve as the plane.
     bool in_place = false;
     /// Whether it has one value in each row, which is computed in the first column alone, and
@@ -62,18 +68,29 @@ class TileProgram {
     int64_t slot = 0;
     /// A store whose place this step can write to directly, or -1.
     int written_to = -1;
+    /// If set, it stands for `function`, and for the earlier steps that it has absorbed.
+    std::optional<Chain> chain;
+    bool is_absorbed = false;
   };
 
   class Run;
+  class ChainFinder;
 
   void find_row_values();
+  void find_chains();
+  void find_ending();
   void assign_slots(int64_t plane_elements);
 
+  decltype(Simd::chain) chain_loop_;
+  int rank_;
   std::vector<Step> steps_;
   int64_t max_columns_;
   /// The most elements that one loop takes, along a row or across the rows.
   int64_t max_run_;
   int64_t scratch_bytes_ = 0;
+  /// For `as_ending`: its limits, and the steps of its store and its addends.
+  std::optional<Ending> ending_;
+  std::vector<int> ending_steps_;
 };
 
 }  // namespace tenon::cpu

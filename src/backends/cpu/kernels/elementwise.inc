@@ -1,58 +1,36 @@
 // Scalar functions over planes of floats. The compiler vectorises base/scalar_math.h, except for
-// the exponential, where libm would be called an element at a time.
+// the functions of transcendental.inc.
 
-/// Within 2 ulp over the whole range, with subnormal results, infinities and NaN.
-HWY_INLINE Vector vector_exp(Vector x) {
-  const auto all = [](float value) HWY_ATTR { return hn::Set(floats, value); };
-  const Vector bounded = hn::Min(hn::Max(x, all(-105)), all(89));
-  const auto exponent = hn::NearestInt(hn::Mul(bounded, all(std::numbers::log2e_v<float>)));
-  const Vector whole = hn::ConvertTo(floats, exponent);
-  // ln 2 in two parts, the first so short that its product is exact.
-  Vector rest = hn::NegMulAdd(whole, all(355.0F / 512), bounded);
-  rest = hn::NegMulAdd(whole, all(-2.12194440e-4F), rest);
-  Vector series = all(1.0F / 5040);
-  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    series = hn::MulAdd(series, rest, all(term));
+constexpr hn::CappedTag<float, 1> one_float;
+
+/// Calls `body(tag, column)` for whole vectors, and then for each element that is left.
+template <typename Body>
+HWY_INLINE void for_each_vector(int64_t columns, const Body& body) {
+  int64_t column = 0;
+  for (; column + lanes <= columns; column += lanes) {
+    body(floats, column);
   }
-  // The power of two is applied in halves, since the whole may have no float of its own.
-  const hn::RebindToSigned<Floats> integers;
-  const auto power = [&](auto part) HWY_ATTR {
-    return hn::BitCast(floats, hn::ShiftLeft<23>(hn::Add(part, hn::Set(integers, 127))));
-  };
-  const auto half = hn::ShiftRight<1>(exponent);
-  const Vector result = hn::Mul(hn::Mul(series, power(half)), power(hn::Sub(exponent, half)));
-  return hn::IfThenElse(hn::IsNaN(x), x, result);
+  for (; column < columns; ++column) {
+    body(one_float, column);
+  }
 }
 
-HWY_INLINE Vector vector_sigmoid(Vector x) {
-  const Vector one = hn::Set(floats, 1);
-  return hn::Div(one, hn::Add(one, vector_exp(hn::Neg(x))));
-}
-
-/// Applies a vector function to a line of any length.
-template <Vector (*function)(Vector)>
+template <typename Function>
 HWY_INLINE void transform_line(const float* source, float* target, int64_t length) {
-  int64_t done = 0;
-  for (; done + lanes <= length; done += lanes) {
-    hn::StoreU(function(hn::LoadU(floats, source + done)), floats, target + done);
-  }
-  if (done < length) {
-    std::array<float, lanes> tail{};
-    std::copy(source + done, source + length, tail.begin());
-    hn::StoreU(function(hn::LoadU(floats, tail.data())), floats, tail.data());
-    std::copy_n(tail.begin(), length - done, target + done);
-  }
+  for_each_vector(length, [&](auto tag, int64_t column) HWY_ATTR {
+    hn::StoreU(Function{}(hn::LoadU(tag, source + column)), tag, target + column);
+  });
 }
 
 HWY_INLINE float* row_of(Plane plane, int64_t row) {
   return static_cast<float*>(plane.data) + row * plane.stride;
 }
 
-template <Vector (*function)(Vector)>
-void vector_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
+template <typename Function>
+HWY_FLATTEN void vector_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
   const bool dense = operands[0].stride == columns && result.stride == columns;
   for (int64_t row = 0; row < (dense ? 1 : rows); ++row) {
-    transform_line<function>(row_of(operands[0], row), row_of(result, row),
+    transform_line<Function>(row_of(operands[0], row), row_of(result, row),
                              dense ? rows * columns : columns);
   }
 }
@@ -77,11 +55,18 @@ void scalar_planes(const Plane* operands, Plane result, int64_t rows, int64_t co
 }
 
 FloatLoop float_loop(ScalarFunction function) {
-  if (function == ScalarFunction::exp) {
-    return vector_planes<vector_exp>;
-  }
-  if (function == ScalarFunction::sigmoid) {
-    return vector_planes<vector_sigmoid>;
+  constexpr std::array<std::pair<ScalarFunction, FloatLoop>, 6> vector_loops{{
+      {ScalarFunction::exp, vector_planes<Exp>},
+      {ScalarFunction::sigmoid, vector_planes<Sigmoid>},
+      {ScalarFunction::tanh, vector_planes<Tanh>},
+      {ScalarFunction::erf, vector_planes<Erf>},
+      {ScalarFunction::erfc, vector_planes<Erfc>},
+      {ScalarFunction::log, vector_planes<Log>},
+  }};
+  for (const auto& [own, loop] : vector_loops) {
+    if (own == function) {
+      return loop;
+    }
   }
   const auto pick = [&]<typename T>(T) -> FloatLoop {
     switch (function) {
@@ -97,4 +82,76 @@ FloatLoop float_loop(ScalarFunction function) {
     return nullptr;
   };
   return pick(float{});
+}
+
+template <bool scales, int addends, Chain::End end>
+HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane result, int64_t rows,
+                           int64_t columns) {
+  constexpr int first_addend = scales ? 2 : 1;
+  std::array<Plane, first_addend + addends> planes{};
+  std::copy_n(operands, planes.size(), planes.begin());
+  const float low = chain.low;
+  const float high = chain.high;
+  for (int64_t row = 0; row < rows; ++row) {
+    for_each_vector(columns, [&](auto tag, int64_t column) HWY_ATTR {
+      const auto operand = [&](int number) HWY_ATTR {
+        return hn::LoadU(tag, row_of(planes[number], row) + column);
+      };
+      auto value = operand(0);
+      if constexpr (scales && addends > 0) {
+        value = hn::MulAdd(value, operand(1), operand(2));
+      } else if constexpr (scales) {
+        value = hn::Mul(value, operand(1));
+      } else if constexpr (addends > 0) {
+        value = hn::Add(value, operand(1));
+      }
+      if constexpr (addends > 1) {
+        value = hn::Add(value, operand(first_addend + 1));
+      }
+      if constexpr (end == Chain::End::clamp) {
+        value = clamped(value, hn::Set(tag, low), hn::Set(tag, high));
+      } else if constexpr (end == Chain::End::swish) {
+        value = hn::Div(value, one_plus_exp_of_negated(value));
+      }
+      hn::StoreU(value, tag, row_of(result, row) + column);
+    });
+  }
+}
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): vectors are no template arguments
+
+/// Ends a block of sums that is in registers.
+template <typename V, int rows, int vectors>
+HWY_INLINE void end_block(V (&sums)[rows][vectors], const Ending& ending, int64_t first_row,
+                          int64_t column) {
+  const hn::DFromV<V> tag;
+  const auto for_each_sum = [&](Plane plane, const auto& body) HWY_ATTR {
+    float* line = row_of(plane, first_row) + column;
+#pragma GCC unroll 8
+    for (int row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+      for (std::ptrdiff_t part = 0; part < vectors; ++part) {
+        body(sums[row][part], line + part * lanes);
+      }
+      line += plane.stride;
+    }
+  };
+  for (int number = 0; number < ending.addend_count; ++number) {
+    for_each_sum(ending.addends[number],
+                 [&](V& sum, float* place) HWY_ATTR { sum = hn::Add(sum, hn::LoadU(tag, place)); });
+  }
+  const V low = hn::Set(tag, ending.low);
+  const V high = hn::Set(tag, ending.high);
+  for_each_sum(ending.result, [&](V& sum, float* place)
+                                  HWY_ATTR { hn::StoreU(clamped(sum, low, high), tag, place); });
+}
+
+// NOLINTEND(modernize-avoid-c-arrays)
+
+void chain(const Chain& chain, const Plane* operands, Plane result, int64_t rows, int64_t columns) {
+  static constexpr auto loops = []<int... number>(std::integer_sequence<int, number...>) {
+    return std::array{run_chain < number / 9 != 0, number / 3 % 3, Chain::End{number % 3} > ...};
+  }(std::make_integer_sequence<int, 18>{});
+  const int number = (chain.scales ? 9 : 0) + 3 * chain.addends + static_cast<int>(chain.end);
+  loops[number](chain, operands, result, rows, columns);
 }

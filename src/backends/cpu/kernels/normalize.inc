@@ -1,14 +1,15 @@
 // Softmax and standardisation of one line, in place.
 
-/// Combines `term` of each element, in a partial result for each lane so that it vectorises.
+/// Combines `term` of each element, in several partial results so that it vectorises.
 template <auto combine, typename Term>
 HWY_INLINE float combine_line(const float* line, int64_t length, float identity, const Term& term) {
-  std::array<float, lanes> partial{};
+  constexpr int count = 16;
+  std::array<float, count> partial{};
   partial.fill(identity);
   int64_t done = 0;
-  for (; done + lanes <= length; done += lanes) {
+  for (; done + count <= length; done += count) {
 #pragma GCC unroll 1
-    for (int lane = 0; lane < lanes; ++lane) {
+    for (int lane = 0; lane < count; ++lane) {
       partial[lane] = combine(partial[lane], term(line[done + lane]));
     }
   }
@@ -37,7 +38,7 @@ void normalize(NormalizeKind kind, float epsilon, float* line, int64_t length) {
     const float squares = combine_line<add>(line, length, 0, [](float x) { return x * x; });
     scale = 1 / std::sqrt(squares / count + epsilon);
   } else if (kind == NormalizeKind::softmax) {
-    transform_line<vector_exp>(line, line, length);
+    transform_line<Exp>(line, line, length);
     scale = 1 / combine_line<add>(line, length, 0, itself);
   } else {
     shift = -std::log(combine_line<add>(line, length, 0, [](float x) { return std::exp(x); }));

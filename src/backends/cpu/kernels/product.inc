@@ -3,9 +3,8 @@
 constexpr int registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 template <int rows, int vectors>
-void multiply_block(const ProductBlock& block) {
+HWY_FLATTEN void multiply_block(const ProductBlock& block) {
   constexpr int64_t width = int64_t{vectors} * lanes;
-  constexpr int cache_line = 64 / sizeof(float);
   Vector sums[rows]
              [vectors];  // NOLINT(modernize-avoid-c-arrays): vectors are no template arguments
 #pragma GCC unroll 8
@@ -17,6 +16,7 @@ void multiply_block(const ProductBlock& block) {
   }
   const float* weights = block.weights;
   const float* upcoming = block.upcoming;
+  const int64_t upcoming_step = block.upcoming_step;
   const int64_t channels = block.channels;
   for (int64_t tap = 0; tap < block.taps; ++tap) {
     std::array<const float*, rows> pixels{};
@@ -26,7 +26,7 @@ void multiply_block(const ProductBlock& block) {
     }
     for (int64_t channel = 0; channel < channels; ++channel) {
       __builtin_prefetch(upcoming, 0, 2);
-      upcoming += cache_line;
+      upcoming += upcoming_step;
 #pragma GCC unroll 8
       for (int row = 0; row < rows; ++row) {
         const Vector pixel = hn::Set(floats, pixels[row][channel]);
@@ -40,17 +40,17 @@ void multiply_block(const ProductBlock& block) {
       weights += width;
     }
   }
-  float* const results = block.sums;
-  const bool adds = block.adds_to_sums;
+  if (block.resumes) {
 #pragma GCC unroll 8
-  for (int row = 0; row < rows; ++row) {
+    for (int row = 0; row < rows; ++row) {
+      const float* const earlier = row_of(block.ending->result, block.first_row + row);
 #pragma GCC unroll 4
-    for (int part = 0; part < vectors; ++part) {
-      float* const place = results + row * width + static_cast<std::ptrdiff_t>(part) * lanes;
-      const Vector sum = sums[row][part];
-      hn::Store(adds ? hn::Add(sum, hn::Load(floats, place)) : sum, floats, place);
+      for (std::ptrdiff_t part = 0; part < vectors; ++part) {
+        sums[row][part] = hn::Add(sums[row][part], hn::LoadU(floats, earlier + part * lanes));
+      }
     }
   }
+  end_block(sums, *block.ending, block.first_row, 0);
 }
 
 /// The loop for a block whose sums, weights and one pixel fit in registers.

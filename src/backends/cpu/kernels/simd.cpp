@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <numbers>
+#include <string_view>
 #include <utility>
 
 #include "base/scalar_math.h"
@@ -18,6 +20,7 @@
 #include <hwy/foreach_target.h>
 // These must follow it.
 #include <hwy/cache_control.h>
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -32,11 +35,13 @@ constexpr Floats floats;
 constexpr int lanes = hn::MaxLanes(floats);
 
 // clang-format off
+#include "backends/cpu/kernels/transcendental.inc"
 #include "backends/cpu/kernels/elementwise.inc"
 #include "backends/cpu/kernels/normalize.inc"
 #include "backends/cpu/kernels/overlap.inc"
 #include "backends/cpu/kernels/product.inc"
 #include "backends/cpu/kernels/stencil.inc"
+#include "backends/cpu/kernels/winograd.inc"
 // clang-format on
 
 Simd describe_simd() {
@@ -44,8 +49,11 @@ Simd describe_simd() {
           lanes,
           registers,
           float_loop,
+          chain,
           product_loop,
-          stencil,
+          winograd_forms,
+          stencil_loop,
+          sliding_loop,
           normalize,
           overlaps_any};
 }
@@ -59,7 +67,19 @@ namespace tenon::cpu {
 
 HWY_EXPORT(describe_simd);
 
-Simd best_simd() { return HWY_DYNAMIC_DISPATCH(describe_simd)(); }
+Simd best_simd() {
+  static const Simd best = [] {
+    // Better instruction sets have lower bits.
+    const char* const wanted = secure_getenv("TENON_CPU_TARGET");
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      if (wanted != nullptr && std::string_view(wanted) == hwy::TargetName(target)) {
+        hwy::DisableTargets(target - 1);
+      }
+    }
+    return HWY_DYNAMIC_DISPATCH(describe_simd)();
+  }();
+  return best;
+}
 
 }  // namespace tenon::cpu
 #endif

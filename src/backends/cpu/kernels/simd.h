@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "base/selection_math.h"
@@ -19,6 +21,38 @@ struct Plane {
 /// Applies a scalar function to planes of floats. The result may be one of the operands.
 using FloatLoop = void (*)(const Plane* operands, Plane result, int64_t rows, int64_t columns);
 
+/// The commonest scalar functions after a layer, in one loop. The operands are a value, perhaps a
+/// factor, and the addends.
+struct Chain {
+  enum class End : std::uint8_t { none, clamp, swish };
+
+  bool scales = false;
+  int addends = 0;
+  End end = End::none;
+  float low = -INFINITY;
+  float high = INFINITY;
+};
+
+/// What a layer's own loop does with its sums: it adds up to two planes, clamps and stores. Its
+/// stores then overlap with its arithmetic, which those of a later pass would not.
+struct Ending {
+  Plane result;
+  std::array<Plane, 2> addends;
+  int addend_count = 0;
+  float low = -INFINITY;
+  float high = INFINITY;
+
+  /// The same, from another place on.
+  Ending at(int64_t row, int64_t column) const {
+    Ending moved = *this;
+    for (Plane* const plane : {&moved.result, moved.addends.data(), &moved.addends[1]}) {
+      auto* const first = static_cast<float*>(plane->data);
+      plane->data = first == nullptr ? first : first + row * plane->stride + column;
+    }
+    return moved;
+  }
+};
+
 /// Multiplies a few rows of an image by a panel of weights that is a few vectors wide.
 struct ProductBlock {
   /// Where each row's channels start, for each tap: `pixels[tap * pixel_stride + row]`.
@@ -29,17 +63,68 @@ struct ProductBlock {
   int64_t channels;
   /// A row of the panel for each tap and channel.
   const float* weights;
-  /// Rows as wide as the panel.
-  float* sums;
-  bool adds_to_sums;
-  /// Memory to fetch into the cache meanwhile, a line for each row of the panel.
+  /// The block's rows start at `first_row` of it, and are as wide as the panel.
+  const Ending* ending;
+  int64_t first_row;
+  /// Whether the result holds the sums of earlier channels.
+  bool resumes;
+  /// Memory to fetch into the cache meanwhile, `upcoming_step` floats for each row of the panel.
   const float* upcoming;
+  int64_t upcoming_step;
 };
 
 using ProductLoop = void (*)(const ProductBlock&);
 
 constexpr int max_block_rows = 8;
 constexpr int max_block_vectors = 4;
+
+/// Winograd's method along one axis: `size` pixels give `outputs`.
+struct WinogradAxis {
+  int size;
+  int outputs;
+
+  constexpr int taps() const { return size - outputs + 1; }
+};
+
+/// The points are 0, these with both signs, and infinity. They are chosen for a low rounding error.
+constexpr double winograd_point(int size, int pair) {
+  constexpr std::array<std::array<double, 3>, 3> points{{{1}, {0.625, 1.5}, {0.5, 1, 2}}};
+  return points[size / 2 - 2][pair];
+}
+
+/// One tile, whose pixels' channels start at `pixels[pixel * pixel_stride]`.
+struct WinogradInput {
+  const float* const* pixels;
+  int64_t pixel_stride;
+  /// At least a vector of them.
+  int64_t channels;
+  float* points;
+  int64_t point_stride;
+  /// How far ahead of each pixel lies one of a later tile, to fetch into the cache meanwhile.
+  int64_t lead;
+};
+
+struct WinogradOutput {
+  /// Dense rows of `columns`, which are whole vectors.
+  const float* points;
+  int64_t columns;
+  /// The tile's pixels start at `first_row` of it, and its lines are `line_rows` apart.
+  const Ending* ending;
+  int64_t first_row;
+  int64_t line_rows;
+};
+
+struct WinogradForm {
+  WinogradAxis down;
+  WinogradAxis across;
+  void (*to_points)(const WinogradInput&);
+  /// Returns whether all sums were finite.
+  bool (*from_points)(const WinogradOutput&);
+
+  constexpr int points() const { return down.size * across.size; }
+};
+
+enum class StencilKind : std::uint8_t { sum, weighted_sum, maximum };
 
 /// Combines the taps of some rows, for a range of channels.
 struct StencilBlock {
@@ -52,11 +137,14 @@ struct StencilBlock {
   /// A row for each tap, or nothing for a pool.
   const float* weights;
   int64_t weight_stride;
-  /// Whether to take the maximum rather than the sum.
-  bool takes_maximum;
-  /// Dense rows of `channels`.
-  float* results;
+  Ending ending;
 };
+
+using StencilLoop = void (*)(const StencilBlock&);
+
+/// A sliding loop makes this many neighbours along x, and so loads each pixel once. Its block's
+/// `taps` are the window's lines, each with the pixels that lie under all those neighbours.
+constexpr int sliding_rows = 7;
 
 /// Boxes field by field. A place that holds zeros overlaps nothing.
 struct BoxGroup {
@@ -79,8 +167,12 @@ struct Simd {
   int registers;
   /// Nothing for a function whose operands or result are not all floats.
   FloatLoop (*float_loop)(ScalarFunction);
+  void (*chain)(const Chain&, const Plane* operands, Plane result, int64_t rows, int64_t columns);
   ProductLoop (*product_loop)(int rows, int vectors);
-  void (*stencil)(const StencilBlock&);
+  std::span<const WinogradForm> winograd_forms;
+  StencilLoop (*stencil_loop)(StencilKind);
+  /// Nothing for a window of an uncommon breadth or stride. It needs a vector of channels.
+  StencilLoop (*sliding_loop)(StencilKind, int64_t breadth, int64_t stride);
   void (*normalize)(NormalizeKind, float epsilon, float* line, int64_t length);
   /// Whether a box overlaps any in `count` groups by more than `limit`, which is not negative.
   bool (*overlaps_any)(scalar::Box, const BoxGroup* groups, int64_t count, float limit);

@@ -1,49 +1,56 @@
 // Pools and depthwise convolutions.
 
-enum class StencilKind : std::uint8_t { sum, weighted_sum, maximum };
+// NOLINTBEGIN(modernize-avoid-c-arrays): vectors are no template arguments
+
+template <StencilKind kind, typename V>
+HWY_INLINE V combined(V total, V value, V weight) {
+  if constexpr (kind == StencilKind::maximum) {
+    return hn::IfThenElse(hn::Or(hn::Gt(value, total), hn::IsNaN(value)), value, total);
+  } else if constexpr (kind == StencilKind::sum) {
+    return hn::Add(total, value);
+  } else {
+    return hn::MulAdd(value, weight, total);
+  }
+}
+
+template <StencilKind kind, typename Tag>
+HWY_INLINE hn::Vec<Tag> weight_of(Tag tag, const StencilBlock& block, int64_t tap,
+                                  int64_t channel) {
+  if constexpr (kind == StencilKind::weighted_sum) {
+    return hn::LoadU(tag, block.weights + tap * block.weight_stride + channel);
+  } else {
+    return hn::Zero(tag);
+  }
+}
 
 /// One vector of channels for several rows, whose chains of additions overlap.
 template <StencilKind kind, int rows, typename Tag>
 HWY_INLINE void combine_taps(Tag tag, const StencilBlock& block, int64_t first_row,
                              int64_t column) {
   const int64_t channel = block.first_channel + column;
-  hn::Vec<Tag> totals[rows];  // NOLINT(modernize-avoid-c-arrays): vectors are no template arguments
-  for (auto& total : totals) {
+  hn::Vec<Tag> totals[rows][1];
+  for (auto& [total] : totals) {
     total = hn::Set(tag, kind == StencilKind::maximum ? -INFINITY : 0);
   }
   for (int64_t tap = 0; tap < block.taps; ++tap) {
     const float* const* const pixels = block.pixels + tap * block.pixel_stride + first_row;
     for (int row = 0; row < rows; ++row) {
-      const auto value = hn::LoadU(tag, pixels[row] + channel);
-      if constexpr (kind == StencilKind::maximum) {
-        const auto wins = hn::Or(hn::Gt(value, totals[row]), hn::IsNaN(value));
-        totals[row] = hn::IfThenElse(wins, value, totals[row]);
-      } else if constexpr (kind == StencilKind::sum) {
-        totals[row] = hn::Add(totals[row], value);
-      } else {
-        const auto weight = hn::LoadU(tag, block.weights + tap * block.weight_stride + channel);
-        totals[row] = hn::MulAdd(value, weight, totals[row]);
-      }
+      totals[row][0] = combined<kind>(totals[row][0], hn::LoadU(tag, pixels[row] + channel),
+                                      weight_of<kind>(tag, block, tap, channel));
     }
   }
-  for (int row = 0; row < rows; ++row) {
-    hn::StoreU(totals[row], tag, block.results + (first_row + row) * block.channels + column);
-  }
+  end_block(totals, block.ending, first_row, column);
 }
 
 template <StencilKind kind, int rows>
 HWY_INLINE void combine_rows(const StencilBlock& block, int64_t first_row) {
-  int64_t column = 0;
-  for (; column + lanes <= block.channels; column += lanes) {
-    combine_taps<kind, rows>(floats, block, first_row, column);
-  }
-  for (; column < block.channels; ++column) {
-    combine_taps<kind, rows>(hn::CappedTag<float, 1>(), block, first_row, column);
-  }
+  for_each_vector(block.channels, [&](auto tag, int64_t column) HWY_ATTR {
+    combine_taps<kind, rows>(tag, block, first_row, column);
+  });
 }
 
 template <StencilKind kind>
-void combine_block(const StencilBlock& block) {
+HWY_FLATTEN void combine_block(const StencilBlock& block) {
   constexpr int rows_at_once = 4;
   int64_t row = 0;
   for (; row + rows_at_once <= block.rows; row += rows_at_once) {
@@ -54,12 +61,62 @@ void combine_block(const StencilBlock& block) {
   }
 }
 
-void stencil(const StencilBlock& block) {
-  if (block.takes_maximum) {
-    combine_block<StencilKind::maximum>(block);
-  } else if (block.weights != nullptr) {
-    combine_block<StencilKind::weighted_sum>(block);
-  } else {
-    combine_block<StencilKind::sum>(block);
+StencilLoop stencil_loop(StencilKind kind) {
+  constexpr std::array loops{combine_block<StencilKind::sum>,
+                             combine_block<StencilKind::weighted_sum>,
+                             combine_block<StencilKind::maximum>};
+  return loops.at(static_cast<std::size_t>(kind));
+}
+
+template <StencilKind kind, int breadth, int stride>
+HWY_FLATTEN void slide(const StencilBlock& given) {
+  constexpr int span = (sliding_rows - 1) * stride + breadth;
+  const StencilBlock block = given;
+  for (int64_t next = 0; next < block.channels; next += lanes) {
+    // The last vector overlaps the one before it.
+    const int64_t column = std::min(next, block.channels - lanes);
+    const int64_t channel = block.first_channel + column;
+    Vector totals[sliding_rows][1];
+    for (auto& [total] : totals) {
+      total = hn::Set(floats, kind == StencilKind::maximum ? -INFINITY : 0);
+    }
+    const float* const* pixels = block.pixels;
+    for (int64_t line = 0; line < block.taps; ++line) {
+      Vector weights[breadth];
+#pragma GCC unroll 8
+      for (int tap = 0; tap < breadth; ++tap) {
+        weights[tap] = weight_of<kind>(floats, block, line * breadth + tap, channel);
+      }
+#pragma GCC unroll 24
+      for (int x = 0; x < span; ++x) {
+        const Vector value = hn::LoadU(floats, pixels[x] + channel);
+#pragma GCC unroll 8
+        for (int row = 0; row < sliding_rows; ++row) {
+          if (const int tap = x - row * stride; tap >= 0 && tap < breadth) {
+            totals[row][0] = combined<kind>(totals[row][0], value, weights[tap]);
+          }
+        }
+      }
+      pixels += span;
+    }
+    end_block(totals, block.ending, 0, column);
   }
+}
+
+// NOLINTEND(modernize-avoid-c-arrays)
+
+template <StencilKind kind, int... breadths>
+StencilLoop sliding_among(int64_t breadth, int64_t stride) {
+  StencilLoop loop = nullptr;
+  ((loop = breadth == breadths && stride == 1 ? slide<kind, breadths, 1> : loop), ...);
+  ((loop = breadth == breadths && stride == 2 ? slide<kind, breadths, 2> : loop), ...);
+  return loop;
+}
+
+StencilLoop sliding_loop(StencilKind kind, int64_t breadth, int64_t stride) {
+  if (kind == StencilKind::weighted_sum) {
+    return sliding_among<StencilKind::weighted_sum, 3, 5, 7>(breadth, stride);
+  }
+  return kind == StencilKind::sum ? sliding_among<StencilKind::sum, 2, 3>(breadth, stride)
+                                  : sliding_among<StencilKind::maximum, 2, 3>(breadth, stride);
 }

@@ -1,0 +1,140 @@
+// Transcendental functions on vectors of any length, where libm takes an element at a time. All are
+// within a few units in the last place, over the whole range, and pass NaN on. The polynomials are
+// least-squares fits, in relative error.
+
+/// The coefficients start with the highest.
+template <typename V, typename... Rest>
+HWY_INLINE V polynomial(V x, float highest, Rest... rest) {
+  const hn::DFromV<V> tag;
+  V value = hn::Set(tag, highest);
+  ((value = hn::MulAdd(value, x, hn::Set(tag, rest))), ...);
+  return value;
+}
+
+/// NaN stays.
+template <typename V>
+HWY_INLINE V clamped(V x, V low, V high) {
+#if HWY_TARGET <= HWY_AVX2
+  // These instructions give their second operand if either is NaN.
+  return hn::Min(high, hn::Max(low, x));
+#else
+  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+#endif
+}
+
+/// Adding this rounds to an integer, and leaves that integer's biased exponent in the lowest bits.
+constexpr float rounding_shift = 0x1.8p23F + 127;
+
+/// 2 to the power of `shifted - rounding_shift`, from -126 to 128, which gives infinity.
+template <typename V>
+HWY_INLINE V power_of_two(V shifted) {
+  const hn::RebindToSigned<hn::DFromV<V>> integers;
+  return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<23>(hn::BitCast(integers, shifted)));
+}
+
+/// Splits the exponential of `x`, once clamped, into `power_of_two(shifted)` times 1 + the result.
+template <typename V>
+HWY_INLINE V exp_fraction(V x, float lowest, float highest, V& shifted) {
+  const hn::DFromV<V> tag;
+  const V bounded = clamped(x, hn::Set(tag, lowest), hn::Set(tag, highest));
+  const V shift = hn::Set(tag, rounding_shift);
+  shifted = hn::MulAdd(bounded, hn::Set(tag, std::numbers::log2e_v<float>), shift);
+  const V whole = hn::Sub(shifted, shift);
+  // ln 2 in two parts, the first so short that its product is exact.
+  V rest = hn::NegMulAdd(whole, hn::Set(tag, 355.0F / 512), bounded);
+  rest = hn::NegMulAdd(whole, hn::Set(tag, -2.12194440e-4F), rest);
+  const V series = polynomial(rest, 0.00138814247F, 0.00836905185F, 0.0416672491F, 0.166665062F,
+                              0.49999997F, 1.0F);
+  return hn::Mul(series, rest);
+}
+
+struct Exp {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const hn::DFromV<V> tag;
+    V shifted;
+    const V mantissa = hn::Add(exp_fraction(x, -105, 89, shifted), hn::Set(tag, 1));
+    // The power is applied in two steps, since it may have no float of its own.
+    const V shift = hn::Set(tag, rounding_shift);
+    const V whole = hn::Sub(shifted, shift);
+    const V half = hn::MulAdd(whole, hn::Set(tag, 0.5F), shift);
+    const V other = hn::Add(hn::Sub(whole, hn::Sub(half, shift)), shift);
+    return hn::Mul(hn::Mul(mantissa, power_of_two(half)), power_of_two(other));
+  }
+};
+
+/// The divisor of the logistic function.
+template <typename V>
+HWY_INLINE V one_plus_exp_of_negated(V x) {
+  const V one = hn::Set(hn::DFromV<V>(), 1);
+  V shifted;
+  const V mantissa = hn::Add(exp_fraction(hn::Neg(x), -87, 89, shifted), one);
+  return hn::MulAdd(mantissa, power_of_two(shifted), one);
+}
+
+struct Sigmoid {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    return hn::Div(hn::Set(hn::DFromV<V>(), 1), one_plus_exp_of_negated(x));
+  }
+};
+
+struct Tanh {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const hn::DFromV<V> tag;
+    V shifted;
+    const V fraction = exp_fraction(hn::Add(hn::Abs(x), hn::Abs(x)), 0, 40, shifted);
+    const V power = power_of_two(shifted);
+    // The exponential less one, which keeps its digits near zero.
+    const V excess = hn::MulAdd(fraction, power, hn::Sub(power, hn::Set(tag, 1)));
+    return hn::CopySign(hn::Div(excess, hn::Add(excess, hn::Set(tag, 2))), x);
+  }
+};
+
+struct Erfc {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const hn::DFromV<V> tag;
+    const V two = hn::Set(tag, 2);
+    const V size = clamped(hn::Abs(x), hn::Zero(tag), hn::Set(tag, 11));
+    const V ratio = hn::Div(two, hn::Add(two, size));
+    const V scaled =
+        hn::Mul(ratio, polynomial(ratio, 0.010664166F, -0.114358529F, 0.40784955F, -0.64183104F,
+                                  0.39790076F, -0.0859050974F, 0.221335977F, 0.239518344F,
+                                  0.282756478F, 0.282069385F));
+    // The exponential would magnify the square's rounding error, so that is taken back. The
+    // products of these halves are exact, also where multiply-adds are not fused.
+    const hn::RebindToSigned<decltype(tag)> integers;
+    const V high = hn::And(size, hn::BitCast(tag, hn::Set(integers, -4096)));
+    const V low = hn::Sub(size, high);
+    const V square = hn::Mul(size, size);
+    const V excess = hn::NegMulAdd(low, hn::Add(size, high), hn::NegMulAdd(high, high, square));
+    const V corrected = hn::MulAdd(scaled, excess, scaled);
+    const V tail = hn::Mul(Exp{}(hn::Neg(square)), corrected);
+    return hn::IfThenElse(hn::Lt(x, hn::Zero(tag)), hn::Sub(two, tail), tail);
+  }
+};
+
+struct Erf {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const V one = hn::Set(hn::DFromV<V>(), 1);
+    const V near =
+        hn::Mul(x, polynomial(hn::Mul(x, x), 7.84725926e-05F, -0.000800818903F, 0.00518809911F,
+                              -0.0268536918F, 0.112835824F, -0.37612626F, 1.12837911F));
+    const V far = hn::CopySign(hn::Sub(one, Erfc{}(hn::Abs(x))), x);
+    return hn::IfThenElse(hn::Lt(hn::Abs(x), one), near, far);
+  }
+};
+
+struct Log {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const hn::DFromV<V> tag;
+    // Highway's own is for positive, finite numbers.
+    const V other = hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), hn::Set(tag, -INFINITY), hn::Sqrt(x));
+    return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(tag)), hn::IsFinite(x)), hn::Log(tag, x),
+                          other);
+  }
+};

@@ -1,0 +1,139 @@
+// What is particular to the CPU's kernels. On the CPU, a device test runs every tactic.
+#include <cmath>
+#include <limits>
+
+#include "support/device_test.h"
+#include "support/random.h"
+#include "tenon/tenon.h"
+
+namespace tenon::testing {
+namespace {
+
+using F = ScalarFunction;
+constexpr float infinity = std::numeric_limits<float>::infinity();
+/// What FP32 promises of Winograd's method.
+constexpr double winograd_tolerance = 1e-5;
+
+class OnCpu : public DeviceTest {
+ protected:
+  void SetUp() override {
+    if (test_device().kind != Device::Kind::cpu) {
+      GTEST_SKIP();
+    }
+  }
+};
+
+TEST_F(OnCpu, EveryFormOfWinograd) {
+  const Formula x = input({2, 13, 18, 19});
+  std::vector<Value> results;
+  for (const Extents& sizes :
+       {Extents{3, 3}, {5, 5}, {1, 3}, {3, 1}, {1, 5}, {5, 1}, {1, 7}, {7, 1}}) {
+    results.push_back(relu(biased(conv(x, sizes, 96))));
+    results.push_back(gelu(conv(x, sizes, 21)));
+  }
+  expect_right_in(Precision::fp32, results, winograd_tolerance);
+}
+
+TEST_F(OnCpu, WinogradKeepsWhatIsNotFiniteInItsPlace) {
+  Tensor image = random_tensor(DataType::f32, {1, 12, 14, 16}, 1);
+  image.values<float>()[0] = infinity;
+  image.values<float>()[1000] = -infinity;
+  image.values<float>()[2000] = std::numeric_limits<float>::quiet_NaN();
+  Tensor huge = random_tensor(DataType::f32, {1, 12, 14, 16}, 2);
+  huge.values<float>()[1500] = 3e38F;
+  expect_right_in(Precision::fp32,
+                  {relu(biased(conv(input(image), {3, 3}, 48))),
+                   conv(input(image), {1, 7}, 10) * 2.0, conv(input(huge), {3, 3}, 48)},
+                  winograd_tolerance);
+}
+
+TEST_F(OnCpu, RandomLayersWithRandomEndings) {
+  Random random(1);
+  const auto among = [&](const Extents& values) { return random.pick(values); };
+  std::vector<Value> results;
+  for (int layer = 0; layer < 60; ++layer) {
+    const int64_t channels = among({1, 3, 8, 17, 32, 40, 530});
+    const int64_t side = channels > 100 ? 3 : among({1, 7, 10, 23});
+    Formula x = input({among({1, 2}), among({1, 2, 6}), side, channels});
+    x = layer % 3 == 0 ? relu(biased(x * weights({channels}))) : x;
+    const int64_t size = among({1, 1, 2, 3, 3, 5, 7});
+    const int64_t stride = among({1, 1, 2});
+    const std::array layers{conv(x, {among({1, size}), size}, among({2, 16, 48, 50}), stride),
+                            conv(x, {size, size}, channels, stride, channels),
+                            pool(layer % 2 == 0 ? F::max : F::add, x, size, stride)};
+    const Formula y = layers.at(layer % 4 % 3);
+    const Formula other = input(to_extents(Value(y).shape()));
+    const std::array endings{y,
+                             relu(biased(y)).call(F::min, 0.5),
+                             y.call(F::min, -0.2).call(F::max, 0.1) + y,
+                             relu(other + biased(y)),
+                             biased(y * other) + other + other,
+                             biased(y) * biased(y).call(F::sigmoid),
+                             y * y.call(F::sigmoid)};
+    results.push_back(endings.at(random.below(count_of(endings))));
+  }
+  expect_right_in(Precision::fp32, results, winograd_tolerance);
+}
+
+TEST_F(OnCpu, ShortPeriodsAndTransposes) {
+  const Formula image = biased(input({2, 30, 40, 3}) * weights({3}));
+  const Value unfolded =
+      reshape(builder(), conv(input({1, 5, 6, 8}), {1, 1}, 80), {5, 6, 2, 2, 20});
+  expect_right({image, input({2, 9, 9, 24}) * input({2, 1, 1, 24}),
+                transpose(builder(), input({3, 150, 70}), {0, 2, 1}),
+                transpose(builder(), unfolded, {0, 2, 1, 3, 4})});
+}
+
+TEST_F(OnCpu, TranscendentalsAreRightInRelativeError) {
+  std::vector<float> values{0, infinity, -infinity, std::numeric_limits<float>::quiet_NaN()};
+  for (int step = 0; step < 40'000; ++step) {
+    values.push_back(static_cast<float>(step - 20'000) / 170);
+    values.push_back(std::exp2(static_cast<float>(step % 2760 - 1490) / 10) *
+                     (step < 20'000 ? 1.F : -1.F));
+  }
+  const std::map<std::string, double (*)(double)> functions{
+      {"exp", std::exp}, {"tanh", std::tanh},
+      {"erf", std::erf}, {"erfc", std::erfc},
+      {"log", std::log}, {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }}};
+  Network network;
+  const auto x = network.input("x", DataType::f32, {count_of(values)});
+  for (const auto& entry : functions) {
+    network.output(entry.first, network.apply(entry.first, {x}));
+  }
+  const NamedTensors results =
+      build(network, {{Device::cpu()}}).run({{"x", Tensor::from({count_of(values)}, values)}});
+  for (const auto& [name, exact] : functions) {
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      const float found = results.at(name).values<float>()[at];
+      const auto wanted = static_cast<float>(exact(values[at]));
+      const float allowed = 6e-7F * std::abs(wanted) + (name == "sigmoid" ? 1e-38F : 3e-45F);
+      ASSERT_TRUE(std::isfinite(wanted)
+                      ? std::abs(found - wanted) <= allowed
+                      : found == wanted || (std::isnan(found) && std::isnan(wanted)))
+          << name << " of " << values[at] << " is " << found << ", not " << wanted;
+    }
+  }
+}
+
+TEST_F(OnCpu, TheBitsDoNotDependOnTheThreads) {
+  Network network;
+  auto x = network.input("x", DataType::f32, {2, 30, 30, 3});
+  const WindowOptions same{.same_padding = true};
+  for (const Extents& filter :
+       {Extents{3, 3, 3, 64}, {3, 3, 64, 100}, {3, 3, 1, 100}, {1, 1, 100, 600}, {1, 1, 600, 50}}) {
+    const auto weights = network.constant(random_tensor(DataType::f32, filter, 1));
+    x = network.apply("tanh",
+                      {network.convolution(x, weights, same, "HWIO", filter[2] == 1 ? 100 : 1)});
+  }
+  network.output("y", network.softmax(network.reduce("mean", x, {1, 2})));
+  network.output("x", x);
+  const NamedTensors inputs{{"x", random_tensor(DataType::f32, {2, 30, 30, 3}, 2)}};
+  const auto run_on = [&](int threads) {
+    return build(network, {{Device::cpu(), threads, ""}, Precision::fp32, 0}).run(inputs);
+  };
+  EXPECT_EQ(run_on(1), run_on(2));
+  EXPECT_EQ(run_on(1), run_on(7));
+}
+
+}  // namespace
+}  // namespace tenon::testing
