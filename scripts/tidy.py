@@ -3,6 +3,8 @@
 
 A pass is remembered by the content of the file, of every header that it includes, of its flags and
 of the configuration. The stamps lie in the user's cache folder, and all clones share them.
+
+Most of clang-tidy's time goes into the standard headers, so it reads several files as one.
 """
 
 import argparse
@@ -10,9 +12,11 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +26,7 @@ CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 STAMPS = CACHE_HOME / "tenon-dev" / "tidy"
 # The build's flags are for g++, which has warnings that clang does not know.
 TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+BATCH = 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,11 @@ class Unit:
     directory: Path
     # The compiler and its arguments, without the output file.
     command: list[str]
+
+    @property
+    def flags(self) -> list[str]:
+        """Without the compiler, and the `-c SOURCE` at the end."""
+        return self.command[1:-2]
 
 
 def read_units(build: Path) -> list[Unit]:
@@ -66,22 +76,56 @@ def stamp_of(unit: Unit) -> Path:
     return STAMPS / hashlib.sha256(key.encode()).hexdigest()
 
 
-def check(unit: Unit, build: Path) -> str:
-    """Returns "passed", "failed" or "skipped"."""
-    try:
-        stamp = stamp_of(unit)
-    except subprocess.CalledProcessError:
-        return "failed"  # The preprocessor has said why.
-    if stamp.exists():
-        return "skipped"
-    done = subprocess.run([*TIDY, "-p", str(build), unit.source], capture_output=True, text=True)
-    name = unit.source.relative_to(ROOT)
-    if done.returncode != 0:
-        print(f"{name}: failed\n{done.stdout or done.stderr}", flush=True)
-        return "failed"
-    print(f"{name}: passed", flush=True)
-    stamp.touch()
-    return "passed"
+def own_names(unit: Unit) -> set[str]:
+    """Roughly, what a file defines outside classes and functions."""
+    text = unit.source.read_text()
+    types = re.findall(r"^(?:class|struct|enum class|using) (\w+)", text, re.MULTILINE)
+    others = re.findall(r"^\w[^(={;\n]* (\w+)(?:\(| =|\{|;)", text, re.MULTILINE)
+    return {*types, *others}
+
+
+def form_batches(units: list[Unit]) -> list[list[Unit]]:
+    """Files with the same flags, and no macros or clashing names, can be read as one."""
+    alone = []
+    batches: defaultdict[tuple[str, ...], list[tuple[list[Unit], set[str]]]] = defaultdict(list)
+    for unit in units:
+        if re.search(r"^#define|^using namespace", unit.source.read_text(), re.MULTILINE):
+            alone.append([unit])
+            continue
+        names, like = own_names(unit), batches[tuple(unit.flags)]
+        for batch, taken in like:
+            if len(batch) < BATCH and not taken & names:
+                batch.append(unit)
+                taken |= names
+                break
+        else:
+            like.append(([unit], names))
+    return [batch for like in batches.values() for batch, _ in like] + alone
+
+
+def run_tidy(batch: list[Unit]) -> subprocess.CompletedProcess[str]:
+    *others, last = batch
+    included = [f"-include{unit.source}" for unit in others]
+    command = [*TIDY, str(last.source), "--", *last.flags, *included]
+    return subprocess.run(command, cwd=last.directory, capture_output=True, text=True)
+
+
+def check(batch: list[Unit], stamps: dict[Path, Path]) -> int:
+    """Returns how many fail. Only a file that is read alone can fail, since names may clash."""
+    done = run_tidy(batch)
+    if done.returncode == 0:
+        for unit in batch:
+            stamps[unit.source].touch()
+        return 0
+    if len(batch) == 1:
+        print(f"{batch[0].source.relative_to(ROOT)}:\n{done.stdout or done.stderr}", flush=True)
+        return 1
+    named = [
+        unit for unit in batch if re.search(rf"{re.escape(str(unit.source))}:.*error", done.stdout)
+    ]
+    rest = [unit for unit in batch if unit not in named]
+    parts = [*([unit] for unit in named), rest] if named else [batch[::2], batch[1::2]]
+    return sum(check(part, stamps) for part in parts if part)
 
 
 def main() -> int:
@@ -104,10 +148,13 @@ def main() -> int:
 
     STAMPS.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(args.jobs) as pool:
-        results = list(pool.map(lambda unit: check(unit, build), units))
-    counts = [f"{results.count(result)} {result}" for result in ("passed", "failed", "skipped")]
-    print(f"clang-tidy: {', '.join(counts)}")
-    return 1 if "failed" in results else 0
+        stamps = dict(zip([unit.source for unit in units], pool.map(stamp_of, units), strict=True))
+        due = [unit for unit in units if not stamps[unit.source].exists()]
+        failed = sum(pool.map(lambda batch: check(batch, stamps), form_batches(due)))
+    print(
+        f"clang-tidy: {len(due) - failed} passed, {failed} failed, {len(units) - len(due)} skipped"
+    )
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ target_link_options(tenon PRIVATE LINKER:--version-script=${exports},-Bsymbolic-
 set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} DEFINE_SYMBOL "")
 
 # These loops are written for the compiler's vectoriser and unroller.
-file(GLOB hot_loops backends/cpu/kernels/*.cpp backends/cpu/tile*.cpp backends/cpu/winograd.cpp
+file(GLOB hot_loops backends/cpu/kernels/*.cpp backends/cpu/tile*.cpp backends/cpu/winograd.cpp backends/cpu/pixel_table.cpp
      base/element.cpp ir/rearrange.cpp ir/scalar.cpp)
 set_source_files_properties(
   ${hot_loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")

@@ -92,9 +92,11 @@ TEST_F(OnCpu, TranscendentalsAreRightInRelativeError) {
                      (step < 20'000 ? 1.F : -1.F));
   }
   const std::map<std::string, double (*)(double)> functions{
-      {"exp", std::exp}, {"tanh", std::tanh},
-      {"erf", std::erf}, {"erfc", std::erfc},
-      {"log", std::log}, {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }}};
+      {"exp", std::exp},     {"tanh", std::tanh},
+      {"erf", std::erf},     {"erfc", std::erfc},
+      {"log", std::log},     {"expm1", std::expm1},
+      {"log1p", std::log1p}, {"sin", std::sin},
+      {"cos", std::cos},     {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }}};
   Network network;
   const auto x = network.input("x", DataType::f32, {count_of(values)});
   for (const auto& entry : functions) {

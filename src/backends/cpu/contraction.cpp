@@ -10,7 +10,10 @@ namespace {
 /// A short product spends much of its time on its result, which is quickest in long rows.
 int64_t tile_columns_for(const Contraction& problem, int64_t width) {
   const int64_t depth = problem.sweep.taps() * problem.channels;
-  const int64_t wanted = depth < 128 ? 144 : (depth < 512 ? 72 : 1);
+  if (depth >= 512) {
+    return width;
+  }
+  const int64_t wanted = depth < 128 ? 144 : 72;
   const int64_t panels = ceil_div(problem.features, width);
   return ceil_div(panels, ceil_div(panels, std::max<int64_t>(wanted / width, 1))) * width;
 }

@@ -37,14 +37,18 @@ Program with_long_rows(const Program& program) {
 Program with_plain_columns(const Program& program) {
   const Extents& shape = program.shape;
   int64_t columns = shape[2];
-  for (const Instruction& step : program.instructions) {
-    for (const Term& term : step.offset.terms()) {
+  const auto take_divisors = [&](const Expr& value) {
+    for (const Term& term : value.terms()) {
       const Atom& atom = *term.factors.front();
       const bool divides = atom.kind == Atom::Kind::mod || atom.kind == Atom::Kind::floor_div;
       if (divides && atom.left.depends_on(2) && atom.right.is_constant()) {
         columns = std::gcd(columns, atom.right.constant());
       }
     }
+  };
+  for (const Instruction& step : program.instructions) {
+    take_divisors(step.offset);
+    std::ranges::for_each(step.guards, take_divisors);
   }
   if (columns == shape[2]) {
     return program;
@@ -152,6 +156,46 @@ class SummationRoutine : public Routine {
   int64_t partials_ = 0;
 };
 
+/// Sums or maxima of long lines of floats.
+class LineReductionRoutine : public Routine {
+ public:
+  LineReductionRoutine(const Job& job, const Summation& summation)
+      : reduce_(summation.combine == ScalarFunction::max ? job.simd.max_line : job.simd.sum_line),
+        lines_(summation.term.shape.begin(), summation.term.shape.end() - 1),
+        term_(job.compile(summation.term.reshaped(lines_))),
+        result_(job.compile(job.kernel.result)),
+        tiling_(job.kernel.result.shape, std::max<int64_t>(max_tile_elements / lines_[2], 1), 1) {
+    reserve(std::max(term_.scratch_bytes(), result_.scratch_bytes()));
+    totals_ = reserve(tiling_.tile_rows() * int64_t{sizeof(float)});
+    set_ordered_tasks(tiling_.count(), 1);
+  }
+
+  static bool suits(const Summation& summation) {
+    const Extents& shape = summation.term.shape;
+    return summation.term.type() == DataType::f32 && shape[3] == 1 && shape[2] >= 32 &&
+           shape[2] <= max_tile_elements &&
+           (summation.combine == ScalarFunction::add || summation.combine == ScalarFunction::max);
+  }
+
+  void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
+    const Tile tile = tiling_[task];
+    auto* const totals = reinterpret_cast<float*>(scratch + totals_);
+    const Plane terms = term_.run({tile.origin, tile.rows, lines_[2]}, {}, buffers, scratch);
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      totals[row] = reduce_(static_cast<float*>(terms.data) + row * terms.stride, lines_[2]);
+    }
+    result_.run(tile, {totals, 1}, buffers, scratch);
+  }
+
+ private:
+  decltype(Simd::sum_line) reduce_;
+  Extents lines_;
+  TileProgram term_;
+  TileProgram result_;
+  Tiling tiling_;
+  int64_t totals_ = 0;
+};
+
 void normalize_doubles(const Normalization& problem, std::span<double> line) {
   const auto count = static_cast<double>(line.size());
   const bool standardizes = problem.kind == NormalizeKind::standardize;
@@ -257,7 +301,11 @@ std::unique_ptr<Routine> make_general_routine(const Job& job) {
   if (const auto* const problem = std::get_if<Suppression>(&job.kernel.problem)) {
     return make_suppress_routine(job, *problem);
   }
-  return std::make_unique<SummationRoutine>(job, as_summation(job.kernel));
+  const Summation summation = as_summation(job.kernel);
+  if (LineReductionRoutine::suits(summation)) {
+    return std::make_unique<LineReductionRoutine>(job, summation);
+  }
+  return std::make_unique<SummationRoutine>(job, summation);
 }
 
 }  // namespace tenon::cpu

@@ -69,6 +69,12 @@ void PixelTable::fill_line(const float* line, int64_t x, int64_t step,
   const int64_t stride = image_.strides[x_axis];
   const int64_t breadth = sweep_.axes[2].input;
   const int64_t last = breadth - joined_;
+  if (x >= 0 && x + (std::ssize(pixels) - 1) * step <= last) {
+    for (int64_t number = 0; number < std::ssize(pixels); ++number) {
+      pixels[number] = line + (x + number * step) * stride;
+    }
+    return;
+  }
   for (const float*& pixel : pixels) {
     if (x >= 0 && x <= last) {
       pixel = line + x * stride;

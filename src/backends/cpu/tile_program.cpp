@@ -4,6 +4,8 @@
 #include <cstring>
 #include <ranges>
 
+#include "backends/cpu/transpose.h"
+
 namespace tenon::cpu {
 namespace {
 
@@ -53,6 +55,7 @@ class TileProgram::Run {
   Run(const TileProgram& program, const Tile& tile, Addresses buffers, std::byte* scratch)
       : steps_(program.steps_),
         chain_loop_(program.chain_loop_),
+        convert_start_(program.convert_start_),
         rank_(program.rank_),
         tile_(tile),
         rows_(tile.rows),
@@ -84,6 +87,42 @@ class TileProgram::Run {
   }
 
  private:
+  void convert(DataType from, const std::byte* source, DataType to, std::byte* target,
+               int64_t length) const {
+    const int64_t done = from == to ? 0 : convert_start_(from, source, to, target, length);
+    convert_elements(from, source + done * size(from), to, target + done * size(to), length - done);
+  }
+
+  /// Whether an access has the tile's columns lying as rows in memory, and nothing else to it.
+  static bool transposes(const Step& access) {
+    return access.instruction.extent == 0 && access.instruction.kind != Kind::gather &&
+           access.type == access.other_type && size(access.type) == 4 && access.guards.empty() &&
+           !access.by_row && access.offset.is_strided() && access.offset.row_stride() == 1;
+  }
+
+  std::uint32_t* words_of(const Step& access) const {
+    return static_cast<std::uint32_t*>(place_of(access).data);
+  }
+
+  /// The columns of a row that pass the guards, if each guard has a fixed stride.
+  std::optional<std::pair<int64_t, int64_t>> open_columns(const Step& step, int64_t row) const {
+    int64_t first = 0;
+    int64_t end = tile_.columns;
+    for (const TileExpr& guard : step.guards) {
+      if (!guard.has_column_stride()) {
+        return std::nullopt;
+      }
+      const int64_t margin = guard.at_row(tile_, row);
+      const int64_t stride = guard.column_stride();
+      if (stride > 0) {
+        first = std::max(first, -floor_div(margin, stride));
+      } else {
+        end = std::min(end, margin < 0 ? 0 : (stride == 0 ? end : margin / -stride + 1));
+      }
+    }
+    return std::pair(std::min(first, end), end);
+  }
+
   void spread(const Step& step, Plane plane) const {
     with_element_type(step.type, [&]<typename T>(T) {
       for (int64_t row = 0; row < tile_.rows; ++row) {
@@ -126,6 +165,12 @@ class TileProgram::Run {
       }
       return result;
     }
+    if (kind == Kind::load && transposes(step)) {
+      transpose_words(words_of(step), step.offset.column_stride(),
+                      static_cast<std::uint32_t*>(result.data), result.stride, tile_.rows,
+                      tile_.columns);
+      return result;
+    }
     for (int64_t row = 0; row < tile_.rows; ++row) {
       execute_row(step, row, row_of(result, row, size(step.type)));
     }
@@ -158,18 +203,29 @@ class TileProgram::Run {
         break;
       case Kind::cast:
         // Through the named type, which rounds if that is a 16-bit real.
-        convert_elements(step.other_type, operand_row(step, row), step.instruction.type, staged_,
-                         tile_.columns);
-        convert_elements(step.instruction.type, staged_, step.type, result, tile_.columns);
+        convert(step.other_type, operand_row(step, row), step.instruction.type, staged_,
+                tile_.columns);
+        convert(step.instruction.type, staged_, step.type, result, tile_.columns);
         break;
       case Kind::guard:
-        std::fill_n(offsets_, tile_.columns, 0);
-        mark_guarded(step, row);
-        choose(step, operand_row(step, row), result);
+        guard_row(step, row, result);
         break;
       default:
         load_row(step, row, result);
     }
+  }
+
+  void guard_row(const Step& step, int64_t row, std::byte* result) {
+    if (const auto open = open_columns(step, row)) {
+      const int64_t first = open->first * size(step.type);
+      std::memcpy(result, step.row.data(), tile_.columns * size(step.type));
+      std::memcpy(result + first, operand_row(step, row) + first,
+                  open->second * size(step.type) - first);
+      return;
+    }
+    std::fill_n(offsets_, tile_.columns, 0);
+    mark_guarded(step, row);
+    choose(step, operand_row(step, row), result);
   }
 
   Plane place_of(const Step& access) const {
@@ -223,7 +279,7 @@ class TileProgram::Run {
       return;
     }
     const int64_t offset = step.offset.at_row(tile_, row) + position * load.stride;
-    convert_elements(step.other_type, address(step, offset), step.type, result, tile_.columns);
+    convert(step.other_type, address(step, offset), step.type, result, tile_.columns);
   }
 
   /// Loads or stores a row whose elements lie at a fixed stride, or in long runs, if they do.
@@ -262,6 +318,17 @@ class TileProgram::Run {
       copy_row(step, row, result);
       return;
     }
+    const bool is_line = step.instruction.kind == Kind::load && step.offset.has_column_stride() &&
+                         step.offset.column_stride() == 1;
+    if (const auto open = is_line ? open_columns(step, row) : std::nullopt) {
+      const auto [first, end] = *open;
+      std::memset(result, 0, tile_.columns * size(step.type));
+      if (first < end) {
+        convert(step.other_type, address(step, step.offset.at_row(tile_, row) + first), step.type,
+                result + first * size(step.type), end - first);
+      }
+      return;
+    }
     if (step.instruction.kind == Kind::load && step.guards.empty() &&
         step.type == step.other_type && move_row(step, row, 0, result)) {
       return;
@@ -283,13 +350,18 @@ class TileProgram::Run {
                      [&](int64_t offset) { return offset < 0 ? zero : source[offset]; });
     });
     if (picked != result) {
-      convert_elements(step.other_type, picked, step.type, result, tile_.columns);
+      convert(step.other_type, picked, step.type, result, tile_.columns);
     }
   }
 
   void store(const Step& step) {
     const int operand = step.instruction.operands.front();
     if (steps_[operand].written_to == &step - steps_.data()) {
+      return;
+    }
+    if (const Plane values = planes_[operand]; !is_contiguous(step) && transposes(step)) {
+      transpose_words(static_cast<const std::uint32_t*>(values.data), values.stride, words_of(step),
+                      step.offset.column_stride(), tile_.columns, tile_.rows);
       return;
     }
     int64_t shift = 0;
@@ -302,15 +374,15 @@ class TileProgram::Run {
     }
     for (int64_t row = 0; row < tile_.rows; ++row) {
       if (is_contiguous(step)) {
-        convert_elements(step.type, operand_row(step, row), step.other_type,
-                         address(step, shift + step.offset.at_row(tile_, row)), tile_.columns);
+        convert(step.type, operand_row(step, row), step.other_type,
+                address(step, shift + step.offset.at_row(tile_, row)), tile_.columns);
         continue;
       }
       if (step.type == step.other_type &&
           move_row(step, row, shift, const_cast<std::byte*>(operand_row(step, row)))) {
         continue;
       }
-      convert_elements(step.type, operand_row(step, row), step.other_type, staged_, tile_.columns);
+      convert(step.type, operand_row(step, row), step.other_type, staged_, tile_.columns);
       step.offset.fill_row(tile_, row, offsets_);
       with_element_type(step.other_type, [&]<typename T>(T) {
         auto* const target = reinterpret_cast<T*>(address(step, shift));
@@ -323,6 +395,7 @@ class TileProgram::Run {
 
   const std::vector<Step>& steps_;
   decltype(Simd::chain) chain_loop_;
+  decltype(Simd::convert_start) convert_start_;
   int rank_;
   Plane target_;
   /// What the current step covers of the tile's rows and columns.
@@ -339,6 +412,7 @@ class TileProgram::Run {
 
 TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Program& program)
     : chain_loop_(simd.chain),
+      convert_start_(simd.convert_start),
       rank_(count_of(program.shape)),
       max_columns_(std::min(program.shape.back(), max_tile_elements)),
       max_run_(std::max(max_columns_, std::min(program.shape.end()[-2], max_tile_elements))) {
@@ -384,6 +458,7 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
   if (max_columns_ > 1) {
     find_row_values();
     find_chains();
+    find_spreads();
     find_ending();
   }
   assign_slots(std::min(max_tile_elements, max_columns_ * program.shape[rank_ - 2]));
@@ -399,6 +474,18 @@ void TileProgram::find_row_values() {
     step.by_row = kind != Kind::accumulator && kind != Kind::constant && kind != Kind::store &&
                   step.offset.is_same_in_columns() && same_guards &&
                   std::ranges::all_of(step.instruction.operands, is_same_in_columns);
+  }
+}
+
+void TileProgram::find_spreads() {
+  for (Step& step : steps_) {
+    const Kind kind = step.instruction.kind;
+    if (step.chain) {
+      std::ranges::transform(step.instruction.operands, step.chain->is_by_row.begin(),
+                             [&](int operand) { return steps_[operand].by_row; });
+      continue;
+    }
+    const bool same_guards = std::ranges::all_of(step.guards, &TileExpr::is_same_in_columns);
     const bool copies_rows = kind == Kind::gather && same_guards &&
                              step.offset.has_column_stride() && step.offset.column_stride() == 1;
     // Such a position or condition picks a whole row.

@@ -77,11 +77,13 @@ class TileProgram {
   class ChainFinder;
 
   void find_row_values();
+  void find_spreads();
   void find_chains();
   void find_ending();
   void assign_slots(int64_t plane_elements);
 
   decltype(Simd::chain) chain_loop_;
+  decltype(Simd::convert_start) convert_start_;
   int rank_;
   std::vector<Step> steps_;
   int64_t max_columns_;

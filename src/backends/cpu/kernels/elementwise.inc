@@ -35,14 +35,15 @@ HWY_FLATTEN void vector_planes(const Plane* operands, Plane result, int64_t rows
   }
 }
 
-template <auto function, int arity>
+/// A truth value is a byte, since the compiler makes no vectors of `bool`.
+template <auto function, int arity, typename Result = float>
 void scalar_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
   const Plane left = operands[0];
   const Plane right = operands[arity - 1];
   for (int64_t row = 0; row < rows; ++row) {
     const float* const first = row_of(left, row);
     const float* const second = row_of(right, row);
-    float* const target = row_of(result, row);
+    auto* const target = static_cast<Result*>(result.data) + row * result.stride;
 #pragma GCC ivdep
     for (int64_t column = 0; column < columns; ++column) {
       if constexpr (arity == 1) {
@@ -54,8 +55,42 @@ void scalar_planes(const Plane* operands, Plane result, int64_t rows, int64_t co
   }
 }
 
+void select_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto* const conditions =
+        static_cast<std::uint8_t*>(operands[0].data) + row * operands[0].stride;
+    const float* const first = row_of(operands[1], row);
+    const float* const second = row_of(operands[2], row);
+    float* const target = row_of(result, row);
+#pragma GCC ivdep
+    for (int64_t column = 0; column < columns; ++column) {
+      target[column] = scalar::select(conditions[column] != 0, first[column], second[column]);
+    }
+  }
+}
+
+/// Models spell squares and cubes as powers.
+void power_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
+  const float* const exponents = row_of(operands[1], 0);
+  const bool is_same =
+      operands[1].stride == 0 && std::count(exponents, exponents + columns, *exponents) == columns;
+  if (is_same && *exponents == 2) {
+    scalar_planes<[](float x) { return x * x; }, 1>(operands, result, rows, columns);
+  } else if (is_same && *exponents == 3) {
+    scalar_planes<[](float x) { return x * x * x; }, 1>(operands, result, rows, columns);
+  } else {
+    scalar_planes<&scalar::pow<float>, 2>(operands, result, rows, columns);
+  }
+}
+
 FloatLoop float_loop(ScalarFunction function) {
-  constexpr std::array<std::pair<ScalarFunction, FloatLoop>, 6> vector_loops{{
+  constexpr std::array<std::pair<ScalarFunction, FloatLoop>, 12> vector_loops{{
+      {ScalarFunction::select, select_planes},
+      {ScalarFunction::pow, power_planes},
+      {ScalarFunction::expm1, vector_planes<Expm1>},
+      {ScalarFunction::log1p, vector_planes<Log1p>},
+      {ScalarFunction::sin, vector_planes<Wave<false>>},
+      {ScalarFunction::cos, vector_planes<Wave<true>>},
       {ScalarFunction::exp, vector_planes<Exp>},
       {ScalarFunction::sigmoid, vector_planes<Sigmoid>},
       {ScalarFunction::tanh, vector_planes<Tanh>},
@@ -70,11 +105,12 @@ FloatLoop float_loop(ScalarFunction function) {
   }
   const auto pick = [&]<typename T>(T) -> FloatLoop {
     switch (function) {
-#define TENON_PLANE_LOOP(name, arity, domain, predicate) \
-  case ScalarFunction::name:                             \
-    if constexpr (!(predicate) && (arity) < 3) {         \
-      return scalar_planes<&scalar::name<T>, arity>;     \
-    }                                                    \
+#define TENON_PLANE_LOOP(name, arity, domain, predicate)                      \
+  case ScalarFunction::name:                                                  \
+    if constexpr ((arity) < 3) {                                              \
+      return scalar_planes<&scalar::name<T>, arity,                           \
+                           std::conditional_t<(predicate), std::uint8_t, T>>; \
+    }                                                                         \
     break;
       TENON_SCALAR_FUNCTIONS(TENON_PLANE_LOOP)
 #undef TENON_PLANE_LOOP
@@ -92,10 +128,25 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
   std::copy_n(operands, planes.size(), planes.begin());
   const float low = chain.low;
   const float high = chain.high;
+  // An operand with one value in each row is read from a vector of that value.
+  std::array<std::array<float, lanes>, planes.size()> repeated{};
+  std::array<int64_t, planes.size()> masks{};
+  for (std::size_t number = 0; number < planes.size(); ++number) {
+    masks[number] = chain.is_by_row[number] ? 0 : -1;
+  }
   for (int64_t row = 0; row < rows; ++row) {
+    std::array<const float*, planes.size()> lines{};
+#pragma GCC unroll 4
+    for (std::size_t number = 0; number < planes.size(); ++number) {
+      lines[number] = row_of(planes[number], row);
+      if (masks[number] == 0) {
+        hn::StoreU(hn::Set(floats, *lines[number]), floats, repeated[number].data());
+        lines[number] = repeated[number].data();
+      }
+    }
     for_each_vector(columns, [&](auto tag, int64_t column) HWY_ATTR {
       const auto operand = [&](int number) HWY_ATTR {
-        return hn::LoadU(tag, row_of(planes[number], row) + column);
+        return hn::LoadU(tag, lines[number] + (column & masks[number]));
       };
       auto value = operand(0);
       if constexpr (scales && addends > 0) {

@@ -37,10 +37,11 @@ constexpr int lanes = hn::MaxLanes(floats);
 // clang-format off
 #include "backends/cpu/kernels/transcendental.inc"
 #include "backends/cpu/kernels/elementwise.inc"
-#include "backends/cpu/kernels/normalize.inc"
+#include "backends/cpu/kernels/convert.inc"
 #include "backends/cpu/kernels/overlap.inc"
 #include "backends/cpu/kernels/product.inc"
 #include "backends/cpu/kernels/stencil.inc"
+#include "backends/cpu/kernels/normalize.inc"
 #include "backends/cpu/kernels/winograd.inc"
 // clang-format on
 
@@ -48,6 +49,9 @@ Simd describe_simd() {
   return {hwy::TargetName(HWY_TARGET),
           lanes,
           registers,
+          convert_start,
+          reduce_line<StencilKind::sum>,
+          reduce_line<StencilKind::maximum>,
           float_loop,
           chain,
           product_loop,

@@ -18,7 +18,8 @@ struct Plane {
   int64_t stride = 0;
 };
 
-/// Applies a scalar function to planes of floats. The result may be one of the operands.
+/// Applies a scalar function to planes of floats and truth values. The result may be one of the
+/// operands.
 using FloatLoop = void (*)(const Plane* operands, Plane result, int64_t rows, int64_t columns);
 
 /// The commonest scalar functions after a layer, in one loop. The operands are a value, perhaps a
@@ -31,6 +32,8 @@ struct Chain {
   End end = End::none;
   float low = -INFINITY;
   float high = INFINITY;
+  /// Which operands have one value in each row, in its first column.
+  std::array<bool, 4> is_by_row{};
 };
 
 /// What a layer's own loop does with its sums: it adds up to two planes, clamps and stores. Its
@@ -165,7 +168,11 @@ struct Simd {
   std::string name;
   int lanes;
   int registers;
-  /// Nothing for a function whose operands or result are not all floats.
+  /// Converts as many of the first elements as it can do quickly, and returns their number.
+  int64_t (*convert_start)(DataType from, const void* source, DataType to, void* target,
+                           int64_t length);
+  float (*sum_line)(const float* line, int64_t length);
+  float (*max_line)(const float* line, int64_t length);
   FloatLoop (*float_loop)(ScalarFunction);
   void (*chain)(const Chain&, const Plane* operands, Plane result, int64_t rows, int64_t columns);
   ProductLoop (*product_loop)(int rows, int vectors);

@@ -123,8 +123,50 @@ struct Erf {
     const V near =
         hn::Mul(x, polynomial(hn::Mul(x, x), 7.84725926e-05F, -0.000800818903F, 0.00518809911F,
                               -0.0268536918F, 0.112835824F, -0.37612626F, 1.12837911F));
-    const V far = hn::CopySign(hn::Sub(one, Erfc{}(hn::Abs(x))), x);
+    // The logarithm of what it lacks of 1. Beyond 4, that is too little for a float.
+    const V beyond = hn::Sub(clamped(hn::Abs(x), one, hn::Set(hn::DFromV<V>(), 4)), one);
+    V shifted;
+    const V fraction =
+        exp_fraction(polynomial(beyond, 0.000186551712F, -0.0018296357F, 0.009895253F,
+                                -0.0415030532F, -0.843117774F, -2.6389668F, -1.84960556F),
+                     -87, 0, shifted);
+    const V far =
+        hn::CopySign(hn::NegMulAdd(hn::Add(fraction, one), power_of_two(shifted), one), x);
     return hn::IfThenElse(hn::Lt(hn::Abs(x), one), near, far);
+  }
+};
+
+struct Expm1 {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const V one = hn::Set(hn::DFromV<V>(), 1);
+    V shifted;
+    const V fraction = exp_fraction(x, -30, 89, shifted);
+    // Half the power, since the whole may have no float of its own.
+    const V half = power_of_two(hn::Sub(shifted, one));
+    const V excess = hn::MulAdd(fraction, half, hn::Sub(half, hn::Set(hn::DFromV<V>(), 0.5F)));
+    return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(hn::DFromV<V>(), 1e-20F)), x,
+                          hn::Add(excess, excess));
+  }
+};
+
+/// Highway's own are for angles of moderate size.
+template <bool is_cosine>
+struct Wave {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const hn::DFromV<V> tag;
+    const auto is_moderate = hn::Lt(hn::Abs(x), hn::Set(tag, HWY_NATIVE_FMA ? 30'000 : 1));
+    const V quick = is_cosine ? hn::Cos(tag, x) : hn::Sin(tag, x);
+    if (hn::AllTrue(tag, is_moderate)) {
+      return quick;
+    }
+    std::array<float, lanes> each{};
+    hn::StoreU(x, tag, each.data());
+    for (float& angle : each) {
+      angle = is_cosine ? std::cos(angle) : std::sin(angle);
+    }
+    return hn::IfThenElse(is_moderate, quick, hn::LoadU(tag, each.data()));
   }
 };
 
@@ -136,5 +178,17 @@ struct Log {
     const V other = hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), hn::Set(tag, -INFINITY), hn::Sqrt(x));
     return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(tag)), hn::IsFinite(x)), hn::Log(tag, x),
                           other);
+  }
+};
+
+struct Log1p {
+  template <typename V>
+  HWY_INLINE V operator()(V x) const {
+    const V one = hn::Set(hn::DFromV<V>(), 1);
+    const V sum = hn::Add(one, x);
+    // The ratio undoes the sum's rounding.
+    const V kept = hn::Sub(sum, one);
+    const V ratio = hn::IfThenElse(hn::Eq(kept, x), one, hn::Div(x, kept));
+    return hn::IfThenElse(hn::Eq(sum, one), x, hn::Mul(Log{}(sum), ratio));
   }
 };
