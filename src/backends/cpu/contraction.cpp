@@ -47,7 +47,12 @@ class ContractionRoutine : public Routine {
     // once. An image that is computed is the one to take a strip of.
     by_panel_ = packer_ || (table_ && problem.features * taps_ > problem.sweep.rows());
     tile_columns_ = packer_ ? product_.width() : tile_columns_for(problem, product_.width());
-    const int64_t blocks = std::min<int64_t>(max_tile_elements / tile_columns_ / blocking.rows, 14);
+    // Rows that are narrower than a vector lie end to end, each written over the last one's spare
+    // lanes. That needs each to be written only once.
+    const bool is_narrow = problem.features < job.simd.lanes && taps_ * channels_ <= blocking.depth;
+    sums_stride_ = is_narrow ? problem.features : tile_columns_;
+    const int64_t blocks =
+        std::min<int64_t>(max_tile_elements / tile_columns_ / blocking.rows, is_narrow ? 32 : 14);
     tiling_ = Tiling(job.kernel.result.shape, blocks * blocking.rows, tile_columns_, blocking.rows);
     strips_ = by_panel_ ? tiling_.column_tiles() : tiling_.row_tiles();
     // Strips are cut further only while there are too few for the threads to share evenly.
@@ -82,7 +87,7 @@ class ContractionRoutine : public Routine {
     const int64_t end = (task % pieces_ + 1) * strip_length(share) / pieces_;
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
     const int64_t width = product_.width();
-    const Ending to_sums{{scratch + sums_, tile_columns_}};
+    const Ending to_sums{{scratch + sums_, sums_stride_}};
     const float* panels = nullptr;
     for (int64_t along = first; along < end; ++along) {
       const Tile tile = tiling_.at(group, by_panel_ ? along : strip, by_panel_ ? strip : along);
@@ -160,6 +165,7 @@ class ContractionRoutine : public Routine {
   std::optional<TileProgram> packer_;
   Tiling tiling_;
   int64_t tile_columns_ = 0;
+  int64_t sums_stride_ = 0;
   bool by_panel_ = false;
   int64_t strips_ = 0;
   int64_t pieces_ = 1;

@@ -69,25 +69,26 @@ void PixelTable::fill_line(const float* line, int64_t x, int64_t step,
   const int64_t stride = image_.strides[x_axis];
   const int64_t breadth = sweep_.axes[2].input;
   const int64_t last = breadth - joined_;
-  if (x >= 0 && x + (std::ssize(pixels) - 1) * step <= last) {
-    for (int64_t number = 0; number < std::ssize(pixels); ++number) {
-      pixels[number] = line + (x + number * step) * stride;
+  const auto at_edge = [&](int64_t place) -> const float* {
+    if (place <= -joined_ || place >= breadth) {
+      return padding_.data();
     }
-    return;
+    const int64_t first = std::max<int64_t>(place, 0);
+    std::ranges::copy(padding_, spare);
+    std::copy(line + first * stride, line + std::min(place + joined_, breadth) * stride,
+              spare + (first - place) * stride);
+    return std::exchange(spare, spare + channels());
+  };
+  int64_t first = 0;
+  int64_t end = std::ssize(pixels);
+  for (; first < end && x + first * step < 0; ++first) {
+    pixels[first] = at_edge(x + first * step);
   }
-  for (const float*& pixel : pixels) {
-    if (x >= 0 && x <= last) {
-      pixel = line + x * stride;
-    } else if (x <= -joined_ || x >= breadth) {
-      pixel = padding_.data();
-    } else {
-      const int64_t first = std::max<int64_t>(x, 0);
-      std::ranges::copy(padding_, spare);
-      std::copy(line + first * stride, line + std::min(x + joined_, breadth) * stride,
-                spare + (first - x) * stride);
-      pixel = std::exchange(spare, spare + channels());
-    }
-    x += step;
+  for (; first < end && x + (end - 1) * step > last; --end) {
+    pixels[end - 1] = at_edge(x + (end - 1) * step);
+  }
+  for (int64_t number = first; number < end; ++number) {
+    pixels[number] = line + (x + number * step) * stride;
   }
 }
 

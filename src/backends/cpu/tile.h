@@ -32,6 +32,9 @@ class TileExpr {
   bool is_strided() const { return row_terms_.is_constant() && has_column_stride(); }
   bool has_column_stride() const { return column_terms_.is_constant(); }
   bool is_same_in_columns() const { return has_column_stride() && column_stride_ == 0; }
+  bool is_same_in_rows() const {
+    return row_stride_ == 0 && row_terms_.is_constant() && !column_terms_.depends_on(rank_ - 2);
+  }
   int64_t row_stride() const { return row_stride_; }
   int64_t column_stride() const { return column_stride_; }
 

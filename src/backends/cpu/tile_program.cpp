@@ -18,7 +18,15 @@ std::byte* row_of(Plane plane, int64_t row, int64_t element_size) {
 }
 
 int64_t size(DataType type) {
-  return with_element_type(type, [](auto zero) { return int64_t{sizeof(zero)}; });
+  // Each row of each step asks, so it is looked up in line.
+  static const auto sizes = [] {
+    std::array<int64_t, static_cast<std::size_t>(DataType::boolean) + 1> all{};
+    for (std::size_t number = 0; number < all.size(); ++number) {
+      all[number] = static_cast<int64_t>(size_of(static_cast<DataType>(number)));
+    }
+    return all;
+  }();
+  return sizes[static_cast<std::size_t>(type)];
 }
 
 bool is_selection(const Instruction& instruction) {
@@ -57,6 +65,7 @@ class TileProgram::Run {
         chain_loop_(program.chain_loop_),
         convert_start_(program.convert_start_),
         rank_(program.rank_),
+        is_narrow_(program.is_narrow_),
         tile_(tile),
         rows_(tile.rows),
         columns_(tile.columns),
@@ -76,7 +85,7 @@ class TileProgram::Run {
         continue;
       }
       const int64_t row_value_count = step.runs_across_rows ? rows_ : 1;
-      tile_.rows = step.runs_across_rows ? 1 : rows_;
+      tile_.rows = step.runs_across_rows || step.is_same_in_rows ? 1 : rows_;
       tile_.columns = step.by_row ? row_value_count : columns_;
       planes_[number] = step.instruction.kind == Kind::accumulator ? accumulator : execute(step);
       if (step.spreads) {
@@ -139,7 +148,7 @@ class TileProgram::Run {
     }
     if (step.is_tabulated) {
       return {const_cast<std::byte*>(step.row.data()) + tile_.origin[rank_ - 1] * size(step.type),
-              0};
+              is_narrow_ ? step.row.shape().back() : 0};
     }
     if (kind == Kind::store) {
       store(step);
@@ -158,11 +167,18 @@ class TileProgram::Run {
       std::array<Plane, 4> operands{};
       std::ranges::transform(step.instruction.operands, operands.begin(),
                              [&](int number) { return planes_[number]; });
+      const int64_t joined = is_one_line(step, result) ? tile_.rows : 1;
+      const int64_t rows = joined > 1 ? 1 : tile_.rows;
       if (step.chain) {
-        chain_loop_(*step.chain, operands.data(), result, tile_.rows, tile_.columns);
+        chain_loop_(*step.chain, operands.data(), result, rows, joined * tile_.columns);
       } else {
-        step.function(operands.data(), result, tile_.rows, tile_.columns);
+        step.function(operands.data(), result, rows, joined * tile_.columns);
       }
+      return result;
+    }
+    if (kind == Kind::load && step.by_row && step.guards.empty() && step.offset.is_strided() &&
+        step.type == step.other_type) {
+      copy_column(step, result);
       return result;
     }
     if (kind == Kind::load && transposes(step)) {
@@ -177,12 +193,24 @@ class TileProgram::Run {
     return result;
   }
 
+  /// Whether the rows of a function's planes all lie end to end.
+  bool is_one_line(const Step& step, Plane result) const {
+    return is_narrow_ && !step.by_row && result.stride == tile_.columns &&
+           std::ranges::all_of(step.instruction.operands, [&](int operand) {
+             return steps_[operand].instruction.kind == Kind::constant ||
+                    (planes_[operand].stride == tile_.columns && !steps_[operand].by_row);
+           });
+  }
+
   Plane result_of(const Step& step) const {
     if (step.written_to >= 0) {
       return place_of(steps_[step.written_to]);
     }
     if (target_.data != nullptr && &step == &steps_.back()) {
       return target_;
+    }
+    if (step.is_same_in_rows) {
+      return {scratch_ + step.slot, 0};
     }
     return {scratch_ + step.slot, step.by_row && !step.spreads ? 1 : columns_};
   }
@@ -264,6 +292,16 @@ class TileProgram::Run {
   static bool is_contiguous(const Step& access) {
     return access.offset.has_column_stride() && access.offset.column_stride() == 1 &&
            std::ranges::all_of(access.guards, &TileExpr::is_same_in_columns);
+  }
+
+  void copy_column(const Step& step, Plane result) const {
+    const Plane source = place_of(step);
+    with_element_type(step.type, [&]<typename T>(T) {
+      for (int64_t row = 0, end = tile_.rows; row < end; ++row) {
+        static_cast<T*>(result.data)[row * result.stride] =
+            static_cast<T*>(source.data)[row * source.stride];
+      }
+    });
   }
 
   /// Loads a row whose elements lie side by side.
@@ -397,6 +435,7 @@ class TileProgram::Run {
   decltype(Simd::chain) chain_loop_;
   decltype(Simd::convert_start) convert_start_;
   int rank_;
+  bool is_narrow_;
   Plane target_;
   /// What the current step covers of the tile's rows and columns.
   Tile tile_;
@@ -414,8 +453,11 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     : chain_loop_(simd.chain),
       convert_start_(simd.convert_start),
       rank_(count_of(program.shape)),
+      is_narrow_(program.shape.back() > 0 && program.shape.back() < simd.lanes),
       max_columns_(std::min(program.shape.back(), max_tile_elements)),
       max_run_(std::max(max_columns_, std::min(program.shape.end()[-2], max_tile_elements))) {
+  const int64_t plane_elements =
+      std::min(max_tile_elements, max_columns_ * program.shape[rank_ - 2]);
   for (const Instruction& instruction : program.instructions) {
     const DataType type = compute_type(instruction.type);
     Step step{instruction, type, type, TileExpr(instruction.offset, program.shape)};
@@ -429,13 +471,15 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
                       (step.offset.column_stride() == 1 || max_columns_ == 1);
       const Buffer& buffer = schedule.buffers[instruction.buffer];
       step.is_tabulated = instruction.kind == Kind::load && buffer.role == Buffer::Role::constant &&
-                          !step.in_place && step.guards.empty() &&
+                          (is_narrow_ || !step.in_place) && step.guards.empty() &&
                           instruction.offset.axes() == std::uint64_t{1} << (rank_ - 1) &&
                           program.shape.back() <= max_tile_elements;
       if (step.is_tabulated) {
         Program line{Extents(rank_, 1), {instruction}};
         line.shape.back() = program.shape.back();
+        line.shape[rank_ - 2] = is_narrow_ ? plane_elements / max_columns_ : 1;
         step.row = load_everywhere(buffer.data, line, type);
+        step.in_place = false;
       }
     } else if (instruction.kind == Kind::cast) {
       step.other_type = steps_[instruction.operands.front()].type;
@@ -443,7 +487,8 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
       step.function =
           PlaneFunction(simd, instruction.function, steps_[instruction.operands.back()].type);
     } else if (instruction.kind == Kind::constant || instruction.kind == Kind::guard) {
-      step.row = filled(type, {max_run_}, instruction.value);
+      step.row =
+          filled(type, {std::max(max_run_, is_narrow_ ? plane_elements : 0)}, instruction.value);
     }
     if (instruction.kind == Kind::store && step.in_place) {
       Step& source = steps_[instruction.operands.front()];
@@ -460,8 +505,9 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     find_chains();
     find_spreads();
     find_ending();
+    find_column_values();
   }
-  assign_slots(std::min(max_tile_elements, max_columns_ * program.shape[rank_ - 2]));
+  assign_slots(plane_elements);
 }
 
 void TileProgram::find_row_values() {
@@ -501,6 +547,20 @@ void TileProgram::find_spreads() {
         (kind == Kind::apply || kind == Kind::cast) && step.by_row && !step.spreads &&
         std::ranges::none_of(step.instruction.operands,
                              [&](int operand) { return steps_[operand].spreads; });
+  }
+}
+
+void TileProgram::find_column_values() {
+  const auto is_same = [](const TileExpr& value) { return value.is_same_in_rows(); };
+  // The last step's value may be written to a caller's plane.
+  for (Step& step : std::span(steps_).first(steps_.size() - 1)) {
+    const Kind kind = step.instruction.kind;
+    step.is_same_in_rows = kind != Kind::accumulator && kind != Kind::store && !step.by_row &&
+                           step.written_to < 0 && is_same(step.offset) &&
+                           std::ranges::all_of(step.guards, is_same) &&
+                           std::ranges::all_of(
+                               step.instruction.operands,
+                               [&](int operand) { return steps_[operand].is_same_in_rows; });
   }
 }
 

@@ -64,6 +64,8 @@ class TileProgram {
     bool spreads = false;
     /// Whether its values and its operands' lie side by side, so that one loop serves all rows.
     bool runs_across_rows = false;
+    /// Whether one row of it serves all.
+    bool is_same_in_rows = false;
     /// Where its plane lies in the scratch memory.
     int64_t slot = 0;
     /// A store whose place this step can write to directly, or -1.
@@ -78,6 +80,7 @@ class TileProgram {
 
   void find_row_values();
   void find_spreads();
+  void find_column_values();
   void find_chains();
   void find_ending();
   void assign_slots(int64_t plane_elements);
@@ -85,6 +88,9 @@ class TileProgram {
   decltype(Simd::chain) chain_loop_;
   decltype(Simd::convert_start) convert_start_;
   int rank_;
+  /// Whether a row is shorter than a vector. Constants are then repeated for all of a tile's rows,
+  /// so that one loop can take those end to end.
+  bool is_narrow_;
   std::vector<Step> steps_;
   int64_t max_columns_;
   /// The most elements that one loop takes, along a row or across the rows.
