@@ -106,7 +106,8 @@ def form_batches(units: list[Unit]) -> list[list[Unit]]:
 def run_tidy(batch: list[Unit]) -> subprocess.CompletedProcess[str]:
     *others, last = batch
     included = [f"-include{unit.source}" for unit in others]
-    command = [*TIDY, str(last.source), "--", *last.flags, *included]
+    allowed = ["--checks=-bugprone-suspicious-include"] if others else []
+    command = [*TIDY, *allowed, str(last.source), "--", *last.flags, *included]
     return subprocess.run(command, cwd=last.directory, capture_output=True, text=True)
 
 
