@@ -53,7 +53,7 @@ TEST_F(OnCpu, RandomLayersWithRandomEndings) {
   std::vector<Value> results;
   for (int layer = 0; layer < 60; ++layer) {
     const int64_t channels = among({1, 3, 8, 17, 32, 40, 530});
-    const int64_t side = channels > 100 ? 3 : among({1, 7, 10, 23});
+    const int64_t side = channels > 100 ? 3 : among({1, 7, 10, 16, 23});
     Formula x = input({among({1, 2}), among({1, 2, 6}), side, channels});
     x = layer % 3 == 0 ? relu(biased(x * weights({channels}))) : x;
     const int64_t size = among({1, 1, 2, 3, 3, 5, 7});
@@ -69,7 +69,8 @@ TEST_F(OnCpu, RandomLayersWithRandomEndings) {
                              relu(other + biased(y)),
                              biased(y * other) + other + other,
                              biased(y) * biased(y).call(F::sigmoid),
-                             y * y.call(F::sigmoid)};
+                             y * y.call(F::sigmoid) * other,
+                             y * (relu(y + 3.0).call(F::min, 6.0) * 0.25) * other + y};
     results.push_back(endings.at(random.below(count_of(endings))));
   }
   expect_right_in(Precision::fp32, results, winograd_tolerance);

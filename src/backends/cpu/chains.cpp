@@ -41,7 +41,7 @@ class TileProgram::ChainFinder {
 
   /// What `chain` becomes if `function` of its result and `other` follows it.
   std::optional<Chain> followed(Chain chain, ScalarFunction function, int value, int other) const {
-    const bool is_open = chain.end == Chain::End::none;
+    const bool is_open = chain.end == Chain::End::none && chain.last_factors == 0;
     if (function == ScalarFunction::add && is_open && chain.addends < 2) {
       ++chain.addends;
       return chain;
@@ -50,11 +50,15 @@ class TileProgram::ChainFinder {
       chain.end = Chain::End::swish;
       return chain;
     }
+    if (function == ScalarFunction::mul && chain.last_factors < 2) {
+      ++chain.last_factors;
+      return chain;
+    }
     const Instruction& limit = steps_[other].instruction;
     const auto bound = static_cast<float>(limit.value);
     if ((function != ScalarFunction::min && function != ScalarFunction::max) ||
         limit.kind != Instruction::Kind::constant || std::isnan(bound) ||
-        chain.end == Chain::End::swish) {
+        chain.end == Chain::End::swish || chain.last_factors > 0) {
       return std::nullopt;
     }
     for (float* const end : {&chain.low, &chain.high}) {
@@ -65,7 +69,7 @@ class TileProgram::ChainFinder {
   }
 
   void become(Step& step, const Chain& chain, std::vector<int> operands, int other) {
-    if (chain.end == Chain::End::none) {
+    if (chain.end == Chain::End::none || chain.last_factors > 0) {
       operands.push_back(other);
     } else if (chain.end == Chain::End::swish) {
       absorb(other);
@@ -83,7 +87,8 @@ class TileProgram::ChainFinder {
     const std::optional<Chain>& before = steps_[value].chain;
     const auto chain =
         before ? followed(*before, step.instruction.function, value, other) : std::nullopt;
-    if (!chain || uses_[value] != (chain->end == Chain::End::swish ? 2 : 1)) {
+    if (!chain ||
+        uses_[value] != (chain->end == Chain::End::swish && chain->last_factors == 0 ? 2 : 1)) {
       return false;
     }
     become(step, *chain, absorb(value), other);
@@ -92,7 +97,8 @@ class TileProgram::ChainFinder {
 
   void start(Step& step, int left, int right) {
     for (const auto& [value, other] : {std::pair(left, right), std::pair(right, left)}) {
-      if (const auto chain = followed({}, step.instruction.function, value, other)) {
+      const auto chain = followed({}, step.instruction.function, value, other);
+      if (chain && chain->last_factors == 0) {
         become(step, *chain, {value}, other);
         return;
       }
@@ -135,7 +141,8 @@ void TileProgram::find_ending() {
     return is(term, Kind::load) && steps_[term].in_place &&
            steps_[term].instruction.buffer != store.instruction.buffer;
   };
-  if (chain.scales || chain.end == Chain::End::swish || !is(terms[0], Kind::accumulator) ||
+  if (chain.scales || chain.last_factors > 0 || chain.end == Chain::End::swish ||
+      !is(terms[0], Kind::accumulator) ||
       !std::all_of(terms.begin() + 1, terms.end(), lies_in_memory)) {
     return;
   }

@@ -33,22 +33,29 @@ Program with_long_rows(const Program& program) {
   return gains ? joined : program;
 }
 
+/// The greatest common divisor of what the column itself is divided by, or 0 if by nothing.
+int64_t column_period(const Expr& value) {
+  int64_t period = 0;
+  for (const Term& term : value.terms()) {
+    const Atom& atom = *term.factors.front();
+    const bool divides = atom.kind == Atom::Kind::mod || atom.kind == Atom::Kind::floor_div;
+    if (divides && atom.left.depends_on(2) && atom.right.is_constant()) {
+      const int64_t inner = column_period(atom.left);
+      period = std::gcd(period, inner != 0 ? inner : atom.right.constant());
+    }
+  }
+  return period;
+}
+
 /// Lowering joins axes even where a broadcast then needs a division. This takes them apart again.
 Program with_plain_columns(const Program& program) {
   const Extents& shape = program.shape;
   int64_t columns = shape[2];
-  const auto take_divisors = [&](const Expr& value) {
-    for (const Term& term : value.terms()) {
-      const Atom& atom = *term.factors.front();
-      const bool divides = atom.kind == Atom::Kind::mod || atom.kind == Atom::Kind::floor_div;
-      if (divides && atom.left.depends_on(2) && atom.right.is_constant()) {
-        columns = std::gcd(columns, atom.right.constant());
-      }
-    }
-  };
   for (const Instruction& step : program.instructions) {
-    take_divisors(step.offset);
-    std::ranges::for_each(step.guards, take_divisors);
+    columns = std::gcd(columns, column_period(step.offset));
+    for (const Expr& guard : step.guards) {
+      columns = std::gcd(columns, column_period(guard));
+    }
   }
   if (columns == shape[2]) {
     return program;

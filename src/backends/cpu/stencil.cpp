@@ -71,13 +71,15 @@ class StencilRoutine : public Routine {
 /// For the common windows. A task is one line of the result.
 class SlidingRoutine : public Routine {
  public:
-  SlidingRoutine(const Job& job, const Sweep& sweep, const Operands& operands, StencilLoop loop)
+  SlidingRoutine(const Job& job, const Sweep& sweep, const Operands& operands, StencilLoop loop,
+                 int64_t rows)
       : operands_(operands),
         loop_(loop),
+        rows_(rows),
         across_(sweep.axes[2]),
-        span_(across_.extent_under(sliding_rows)),
+        span_(across_.extent_under(rows_)),
         channels_(job.kernel.result.shape[2]),
-        parts_(ceil_div(channels_, 512)),
+        parts_(ceil_div(channels_, 480)),
         table_(operands.table(sweep, channels_)),
         window_lines_(sweep.taps() / across_.size),
         result_(job.compile(job.kernel.result)) {
@@ -89,11 +91,11 @@ class SlidingRoutine : public Routine {
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
-    table_.fill_spans(task, blocks(), sliding_rows, buffers, pixels);
+    table_.fill_spans(task, blocks(), rows_, buffers, pixels);
     for (int64_t part = 0; part < parts_; ++part) {
       const int64_t column = part_start(part);
       const int64_t columns = part_start(part + 1) - column;
-      const int64_t most = max_tile_elements / columns / sliding_rows * sliding_rows;
+      const int64_t most = max_tile_elements / columns / rows_ * rows_;
       for (int64_t x = 0; x < across_.output; x += most) {
         const Tile tile{
             {0, task * across_.output + x, column}, std::min(most, across_.output - x), columns};
@@ -101,9 +103,9 @@ class SlidingRoutine : public Routine {
         block.taps = window_lines_;
         const std::optional<Ending> ending = result_.as_ending(tile, buffers);
         const Ending to_totals{{scratch + totals_, columns}};
-        const int64_t direct = ending ? tile.rows / sliding_rows * sliding_rows : 0;
-        for (int64_t row = 0; row < tile.rows; row += sliding_rows) {
-          block.pixels = pixels + (x + row) / sliding_rows * window_lines_ * span_;
+        const int64_t direct = ending ? tile.rows / rows_ * rows_ : 0;
+        for (int64_t row = 0; row < tile.rows; row += rows_) {
+          block.pixels = pixels + (x + row) / rows_ * window_lines_ * span_;
           block.ending =
               ending && row < direct ? ending->at(row, 0) : to_totals.at(row - direct, 0);
           loop_(block);
@@ -117,13 +119,15 @@ class SlidingRoutine : public Routine {
   }
 
  private:
-  int64_t blocks() const { return ceil_div(across_.output, sliding_rows); }
+  int64_t blocks() const { return ceil_div(across_.output, rows_); }
   int64_t part_start(int64_t part) const {
     return part == parts_ ? channels_ : part * channels_ / parts_ / 16 * 16;
   }
 
   Operands operands_;
   StencilLoop loop_;
+  /// How many the loop makes at once.
+  int64_t rows_;
   SweepAxis across_;
   int64_t span_;
   int64_t channels_;
@@ -157,12 +161,13 @@ std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem) {
                                   }}};
 
   const SweepAxis& across = sweep.axes[2];
-  const StencilLoop loop = job.simd.sliding_loop(operands.kind, across.size, across.stride);
+  const int64_t rows = round_up(across.output, 7) < round_up(across.output, 8) ? 7 : 8;
+  const StencilLoop loop = job.simd.sliding_loop(operands.kind, rows, across.size, across.stride);
   if (loop != nullptr && across.dilation == 1 && job.kernel.result.shape[2] >= job.simd.lanes) {
-    const double waste = static_cast<double>(round_up(across.output, sliding_rows)) /
-                         static_cast<double>(across.output);
+    const double waste =
+        static_cast<double>(round_up(across.output, rows)) / static_cast<double>(across.output);
     tactics.push_back({{"sliding stencil", waste * terms / 2.5e4}, [=] {
-                         return std::make_unique<SlidingRoutine>(job, sweep, operands, loop);
+                         return std::make_unique<SlidingRoutine>(job, sweep, operands, loop, rows);
                        }});
   }
   return tactics;

@@ -164,7 +164,7 @@ class TileProgram::Run {
       return result;
     }
     if (kind == Kind::apply) {
-      std::array<Plane, 4> operands{};
+      std::array<Plane, Chain::max_operands> operands{};
       std::ranges::transform(step.instruction.operands, operands.begin(),
                              [&](int number) { return planes_[number]; });
       const int64_t joined = is_one_line(step, result) ? tile_.rows : 1;

@@ -124,8 +124,10 @@ template <bool scales, int addends, Chain::End end>
 HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane result, int64_t rows,
                            int64_t columns) {
   constexpr int first_addend = scales ? 2 : 1;
-  std::array<Plane, first_addend + addends> planes{};
-  std::copy_n(operands, planes.size(), planes.begin());
+  constexpr int first_factor = first_addend + addends;
+  const int last_factors = chain.last_factors;
+  std::array<Plane, first_factor + 2> planes{};
+  std::copy_n(operands, first_factor + last_factors, planes.begin());
   const float low = chain.low;
   const float high = chain.high;
   // An operand with one value in each row is read from a vector of that value.
@@ -136,7 +138,7 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
   }
   for (int64_t row = 0; row < rows; ++row) {
     std::array<const float*, planes.size()> lines{};
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (std::size_t number = 0; number < planes.size(); ++number) {
       lines[number] = row_of(planes[number], row);
       if (masks[number] == 0) {
@@ -164,6 +166,8 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
       } else if constexpr (end == Chain::End::swish) {
         value = hn::Div(value, one_plus_exp_of_negated(value));
       }
+      value = last_factors > 0 ? hn::Mul(value, operand(first_factor)) : value;
+      value = last_factors > 1 ? hn::Mul(value, operand(first_factor + 1)) : value;
       hn::StoreU(value, tag, row_of(result, row) + column);
     });
   }

@@ -23,17 +23,20 @@ struct Plane {
 using FloatLoop = void (*)(const Plane* operands, Plane result, int64_t rows, int64_t columns);
 
 /// The commonest scalar functions after a layer, in one loop. The operands are a value, perhaps a
-/// factor, and the addends.
+/// factor, the addends, and the last factors.
 struct Chain {
   enum class End : std::uint8_t { none, clamp, swish };
+  static constexpr int max_operands = 6;
 
   bool scales = false;
   int addends = 0;
   End end = End::none;
   float low = -INFINITY;
   float high = INFINITY;
+  /// How many factors follow the end, up to 2.
+  int last_factors = 0;
   /// Which operands have one value in each row, in its first column.
-  std::array<bool, 4> is_by_row{};
+  std::array<bool, max_operands> is_by_row{};
 };
 
 /// What a layer's own loop does with its sums: it adds up to two planes, clamps and stores. Its
@@ -145,10 +148,6 @@ struct StencilBlock {
 
 using StencilLoop = void (*)(const StencilBlock&);
 
-/// A sliding loop makes this many neighbours along x, and so loads each pixel once. Its block's
-/// `taps` are the window's lines, each with the pixels that lie under all those neighbours.
-constexpr int sliding_rows = 7;
-
 /// Boxes field by field. A place that holds zeros overlaps nothing.
 struct BoxGroup {
   static constexpr int size = 16;
@@ -178,8 +177,10 @@ struct Simd {
   ProductLoop (*product_loop)(int rows, int vectors);
   std::span<const WinogradForm> winograd_forms;
   StencilLoop (*stencil_loop)(StencilKind);
-  /// Nothing for a window of an uncommon breadth or stride. It needs a vector of channels.
-  StencilLoop (*sliding_loop)(StencilKind, int64_t breadth, int64_t stride);
+  /// A loop that makes 7 or 8 neighbours along x, and so loads each pixel once. Its block has a
+  /// vector of channels or more, and its `taps` are the window's lines, each with the pixels that
+  /// lie under those neighbours. Nothing for a window of an uncommon breadth or stride.
+  StencilLoop (*sliding_loop)(StencilKind, int64_t rows, int64_t breadth, int64_t stride);
   void (*normalize)(NormalizeKind, float epsilon, float* line, int64_t length);
   /// Whether a box overlaps any in `count` groups by more than `limit`, which is not negative.
   bool (*overlaps_any)(scalar::Box, const BoxGroup* groups, int64_t count, float limit);

@@ -68,15 +68,15 @@ StencilLoop stencil_loop(StencilKind kind) {
   return loops.at(static_cast<std::size_t>(kind));
 }
 
-template <StencilKind kind, int breadth, int stride>
+template <StencilKind kind, int rows, int breadth, int stride>
 HWY_FLATTEN void slide(const StencilBlock& given) {
-  constexpr int span = (sliding_rows - 1) * stride + breadth;
+  constexpr int span = (rows - 1) * stride + breadth;
   const StencilBlock block = given;
   for (int64_t next = 0; next < block.channels; next += lanes) {
     // The last vector overlaps the one before it.
     const int64_t column = std::min(next, block.channels - lanes);
     const int64_t channel = block.first_channel + column;
-    Vector totals[sliding_rows][1];
+    Vector totals[rows][1];
     for (auto& [total] : totals) {
       total = hn::Set(floats, kind == StencilKind::maximum ? -INFINITY : 0);
     }
@@ -91,7 +91,7 @@ HWY_FLATTEN void slide(const StencilBlock& given) {
       for (int x = 0; x < span; ++x) {
         const Vector value = hn::LoadU(floats, pixels[x] + channel);
 #pragma GCC unroll 8
-        for (int row = 0; row < sliding_rows; ++row) {
+        for (int row = 0; row < rows; ++row) {
           if (const int tap = x - row * stride; tap >= 0 && tap < breadth) {
             totals[row][0] = combined<kind>(totals[row][0], value, weights[tap]);
           }
@@ -106,17 +106,22 @@ HWY_FLATTEN void slide(const StencilBlock& given) {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 template <StencilKind kind, int... breadths>
-StencilLoop sliding_among(int64_t breadth, int64_t stride) {
-  StencilLoop loop = nullptr;
-  ((loop = breadth == breadths && stride == 1 ? slide<kind, breadths, 1> : loop), ...);
-  ((loop = breadth == breadths && stride == 2 ? slide<kind, breadths, 2> : loop), ...);
-  return loop;
+StencilLoop sliding_among(int64_t rows, int64_t breadth, int64_t stride) {
+  constexpr std::array loops{std::array{slide<kind, 7, breadths, 1>, slide<kind, 7, breadths, 2>,
+                                        slide<kind, 8, breadths, 1>,
+                                        slide<kind, 8, breadths, 2>}...};
+  constexpr std::array known{breadths...};
+  const auto* const found = std::ranges::find(known, breadth);
+  return found == known.end() || stride > 2
+             ? nullptr
+             : loops[found - known.begin()].at(2 * (rows - 7) + stride - 1);
 }
 
-StencilLoop sliding_loop(StencilKind kind, int64_t breadth, int64_t stride) {
+StencilLoop sliding_loop(StencilKind kind, int64_t rows, int64_t breadth, int64_t stride) {
   if (kind == StencilKind::weighted_sum) {
-    return sliding_among<StencilKind::weighted_sum, 3, 5, 7>(breadth, stride);
+    return sliding_among<StencilKind::weighted_sum, 3, 5, 7>(rows, breadth, stride);
   }
-  return kind == StencilKind::sum ? sliding_among<StencilKind::sum, 2, 3>(breadth, stride)
-                                  : sliding_among<StencilKind::maximum, 2, 3>(breadth, stride);
+  return kind == StencilKind::sum
+             ? sliding_among<StencilKind::sum, 2, 3>(rows, breadth, stride)
+             : sliding_among<StencilKind::maximum, 2, 3>(rows, breadth, stride);
 }
