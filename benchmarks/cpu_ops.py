@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Time single ops beside ONNX Runtime, at a small and a large size. Needs the wheel, onnx and onnxruntime.
+"""Time single ops beside ONNX Runtime, at a small and a large size.
 
+Needs the wheel, onnx and onnxruntime.
 Both are called from Python, in turns, and must agree. A ratio is ONNX Runtime's time over Tenon's.
 """
 
@@ -14,19 +15,16 @@ import onnx.parser
 import onnxruntime as ort
 
 import tenon
+
 from cpu_peers import time_calls
 
-# Bodies in ONNX's text form. `x` and `z` are [1, C, S, S], `m` is [R, K], `i` holds R rows' numbers,
-# and `w`, `v` and `c` are weights of [C, C, 3, 3], [K, K] and [C].
+UNARY = ("Relu", "Sigmoid", "Tanh", "Exp", "Erf", "Gelu", "Softplus", "Elu", "HardSwish", "Neg")
+UNARY_TOO = ("Abs", "LeakyRelu", "Sin", "Cos", "Floor", "Round", "Sign")
+DOUBLE = "s = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()"
+# Bodies in ONNX's text form. `x` and `z` are [1, C, S, S], `m` is [R, K], and `i` holds R rows'
+# numbers. `w`, `v` and `c` are weights of [C, C, 3, 3], [K, K] and [C].
 OPS = {
-    **{
-        op: f"y = {op}(x)"
-        for op in "Relu Sigmoid Tanh Exp Erf Gelu Softplus Elu HardSwish Neg Abs".split()
-    },
-    **{
-        op: f"y = {op}(x)"
-        for op in "LeakyRelu Sin Cos Floor Round Sign GlobalAveragePool GlobalMaxPool".split()
-    },
+    **{op: f"y = {op}(x)" for op in (*UNARY, *UNARY_TOO, "GlobalAveragePool", "GlobalMaxPool")},
     **{op: f"a = Abs(x)\n y = {op}(a)" for op in ("Log", "Sqrt", "Reciprocal")},
     **{op: f"y = {op}(x, z)" for op in ("Add", "Mul", "Div", "Max", "Less", "PRelu", "MatMul")},
     "Pow": "a = Abs(x)\n y = Pow(a, z)",
@@ -57,7 +55,7 @@ OPS = {
     "Gather": "y = Gather(m, i)",
     "DepthToSpace": "y = DepthToSpace<blocksize = 2>(x)",
     **{
-        f"Resize, {mode}": f's = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()\n y = Resize<mode = "{mode}">(x, , s)'
+        f"Resize, {mode}": f'{DOUBLE}\n y = Resize<mode = "{mode}">(x, , s)'
         for mode in ("nearest", "linear")
     },
     **{

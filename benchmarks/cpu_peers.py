@@ -1,4 +1,4 @@
-"""The runtimes that `cpu.py` times Tenon against. Each gets the model in the form that suits it best."""
+"""The runtimes that `cpu.py` times Tenon against. Each gets the model in its own form."""
 
 import os
 import statistics

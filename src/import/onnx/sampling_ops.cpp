@@ -277,9 +277,8 @@ Value import_deform_conv(Builder& builder, const NodeReader& node) {
   const Expr depth = filter.shape()[1] * places[2];
   const Value unfolded = reshape(builder, move_axis(builder, masked, 4, 2),
                                  {result[0], conv.groups, depth, places[3]});
-  const Value weights = reshape(builder, filter, {conv.groups, result[1] / conv.groups, depth});
-  return with_bias(node, 3,
-                   {builder, reshape(builder, matmul(builder, weights, unfolded), result)});
+  const Value rows = reshape(builder, filter, {conv.groups, result[1] / conv.groups, depth});
+  return with_bias(node, 3, {builder, reshape(builder, matmul(builder, rows, unfolded), result)});
 }
 
 }  // namespace
