@@ -21,6 +21,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -118,7 +119,7 @@ def measure(model: str, args: argparse.Namespace) -> dict[str, Any]:
         if not case.accepts(tenon.outputs()):
             sys.exit(f"{model}: Tenon's answer is wrong")
         peers = {name: partial(time_calls, call) for name, call in ready_peers(case, args).items()}
-        timers = {"tenon": tenon.median_us, **peers}
+        timers: dict[str, Callable[[float], float]] = {"tenon": tenon.median_us, **peers}
         rounds = [
             {name: timer(args.seconds) for name, timer in timers.items()}
             for _ in range(args.rounds)

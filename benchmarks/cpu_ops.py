@@ -73,7 +73,7 @@ def model_of(body: str, size: tuple[int, ...]) -> tuple[bytes, dict[str, Any]]:
     channels, side, rows, depth = size
     random = np.random.default_rng(0)
     noise = partial(random.standard_normal, dtype=np.float32)
-    arrays = {
+    arrays: dict[str, Any] = {
         "x": noise((1, channels, side, side)),
         "z": noise((1, channels, side, side)),
         "m": noise((rows, depth)),

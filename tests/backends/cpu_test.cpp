@@ -47,6 +47,16 @@ TEST_F(OnCpu, WinogradKeepsWhatIsNotFiniteInItsPlace) {
                   winograd_tolerance);
 }
 
+TEST_F(OnCpu, WholeNumbersGiveExactSums) {
+  const auto whole = [](const Extents& shape) {
+    return random_tensor(DataType::i32, shape, 1).cast(DataType::f32);
+  };
+  const Conv op{{"NHWC"}, {"HWIO"}, {{1, 1}, {1, 1}, Shape(2), Shape(2)}, 1};
+  const Formula image = input(whole({1, 14, 14, 32}));
+  const Value sums = builder().add(op, {image, builder().constant(whole({3, 3, 32, 32}))});
+  expect_right_in(Precision::fp32, {sums}, 0);
+}
+
 TEST_F(OnCpu, RandomLayersWithRandomEndings) {
   Random random(1);
   const auto among = [&](const Extents& values) { return random.pick(values); };

@@ -1,5 +1,6 @@
 // Convolutions and matrix products on floats: blocks of rows times packed panels of weights.
 #include <algorithm>
+#include <ranges>
 
 #include "backends/cpu/panels.h"
 #include "backends/cpu/pixel_table.h"
@@ -175,6 +176,18 @@ class ContractionRoutine : public Routine {
   int64_t panel_ = 0;
 };
 
+/// Whole weights, as in a quantised model or a count of neighbours, give exact sums, which a model
+/// may compare or truncate. Winograd's transforms would round them.
+bool has_fractions(const Tensor& weights) {
+  const auto is_fraction = [&](int64_t number) {
+    double weight = 0;
+    convert_elements(weights.type(), weights.data() + number * size_of(weights.type()),
+                     DataType::f64, &weight, 1);
+    return std::isfinite(weight) && weight != std::floor(weight);
+  };
+  return std::ranges::any_of(std::views::iota(int64_t{0}, weights.size()), is_fraction);
+}
+
 }  // namespace
 
 std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem) {
@@ -200,7 +213,14 @@ std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& pr
       break;
     }
   }
-  std::ranges::move(winograd_tactics(job, problem), std::back_inserter(tactics));
+  const auto plain = std::ranges::min(tactics, {}, [](const CpuTactic& one) {
+                       return one.tactic.microseconds;
+                     }).make;
+  for (const CpuTactic& one : winograd_tactics(job, problem)) {
+    // Kernels that differ only in their weights share a tactic, so all must have the same list.
+    const Tensor weights = job.schedule.constant_behind(operands[1])->data;
+    tactics.push_back({one.tactic, [=] { return has_fractions(weights) ? one.make() : plain(); }});
+  }
   return tactics;
 }
 
