@@ -73,6 +73,11 @@ class TileProgram {
     /// If set, it stands for `function`, and for the earlier steps that it has absorbed.
     std::optional<Chain> chain;
     bool is_absorbed = false;
+
+    bool is_selection() const {
+      return instruction.kind == Instruction::Kind::apply &&
+             instruction.function == ScalarFunction::select;
+    }
   };
 
   class Run;
