@@ -24,8 +24,8 @@ void raise_as(const char* kind, const std::exception& cause) {
 }  // namespace
 
 nb::str text_of(std::string_view bytes) {
-  return nb::steal<nb::str>(
-      PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+  return nb::str(
+      nb::bytes(bytes.begin(), bytes.size()).attr("decode")("utf-8", "backslashreplace"));
 }
 
 std::string name_from(nb::handle name) {

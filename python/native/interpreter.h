@@ -21,7 +21,7 @@ std::string name_from(nb::handle name);
 
 /// Makes one of Tenon's exceptions Python's current error, and throws any other on.
 /// `kind` names the class of `tenon.errors` for an `Error` that says nothing more of itself.
-void set_error(const std::exception_ptr& failure, const char* kind);
+void set_error(const std::exception_ptr& thrown, const char* kind);
 
 template <typename Action>
 decltype(auto) raising(const char* kind, Action&& action) {

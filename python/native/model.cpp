@@ -29,9 +29,8 @@ struct Opaque {
 /// How each kind of attribute is named, and how its values cross.
 template <typename T>
 struct Kind {
-  static constexpr const char* name = std::is_same_v<T, bool> ? "bool"
-                                      : std::is_integral_v<T> ? "int"
-                                                              : "float";
+  static constexpr const char* number = std::is_integral_v<T> ? "int" : "float";
+  static constexpr const char* name = std::is_same_v<T, bool> ? "bool" : number;
   static nb::object give(T value) { return nb::cast(value); }
   static T take(nb::handle value) { return nb::cast<T>(value); }
 };

@@ -51,8 +51,8 @@ template <typename Given, typename Kept = Given, typename Convert = std::identit
 Model::Attribute read(const plugin::Attributes& attributes, const TenonAttribute& raw,
                       Convert convert = {}) {
   std::vector<Kept> values;
-  for (const Given& value : attributes.list<Given>(raw.name)) {
-    values.push_back(Kept{convert(value)});
+  for (const auto& value : attributes.list<Given>(raw.name)) {
+    values.push_back(Kept{convert(Given(value))});
   }
   return raw.is_list != 0 ? Model::Attribute(values) : Model::Attribute(Kept(values.at(0)));
 }

@@ -73,7 +73,7 @@ int available_cores() {
   return static_cast<int>(std::min<double>(cores, quota));
 }
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : stretches_(std::max(threads, 1)) {
   for (int thread = 1; thread < threads; ++thread) {
     workers_.emplace_back([this, thread] { serve(thread); });
   }
@@ -96,8 +96,10 @@ void ThreadPool::run_tasks(std::int64_t count, const Task& body) {
     return;
   }
   body_ = &body;
-  count_ = count;
-  next_task_ = 0;
+  for (int thread = 0; thread < size(); ++thread) {
+    stretches_[thread].next.store(count * thread / size(), std::memory_order_relaxed);
+    stretches_[thread].end = count * (thread + 1) / size();
+  }
   helpers_ = open;
   ++generation_;
   generation_.notify_all();
@@ -134,11 +136,17 @@ bool ThreadPool::join_loop() {
 
 void ThreadPool::take_tasks(int thread) {
   try {
-    for (std::int64_t task = next_task_++; task < count_; task = next_task_++) {
-      (*body_)(task, thread);
+    for (std::size_t turn = 0; turn < stretches_.size(); ++turn) {
+      Stretch& stretch = stretches_[(thread + turn) % stretches_.size()];
+      for (std::int64_t task = 0;
+           stretch.next < stretch.end && (task = stretch.next++) < stretch.end;) {
+        (*body_)(task, thread);
+      }
     }
   } catch (...) {
-    next_task_ = count_;
+    for (Stretch& stretch : stretches_) {
+      stretch.next = stretch.end;
+    }
     const std::scoped_lock lock(failure_mutex_);
     if (!failure_) {
       failure_ = std::current_exception();

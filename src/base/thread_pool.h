@@ -38,19 +38,25 @@ class ThreadPool {
  private:
   using Task = std::function<void(std::int64_t, int)>;
 
+  /// A thread starts on a stretch of its own, and then helps with the others. So it mostly reads
+  /// what it wrote in the loop before, which is still in its core's cache.
+  struct alignas(64) Stretch {
+    std::atomic<std::int64_t> next = 0;
+    std::int64_t end = 0;
+  };
+
   void run_tasks(std::int64_t count, const Task& body);
   void serve(int thread);
   bool join_loop();
   void take_tasks(int thread);
 
+  std::vector<Stretch> stretches_;
   std::vector<std::thread> workers_;
   const Task* body_ = nullptr;
-  std::int64_t count_ = 0;
   std::atomic<bool> stopping_ = false;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
   alignas(64) std::atomic<int> generation_ = 0;
-  alignas(64) std::atomic<std::int64_t> next_task_ = 0;
   /// How many workers are in the loop, and whether more may join it.
   alignas(64) std::atomic<int> helpers_ = 0;
 };
