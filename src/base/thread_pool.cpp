@@ -138,8 +138,7 @@ void ThreadPool::take_tasks(int thread) {
   try {
     for (std::size_t turn = 0; turn < stretches_.size(); ++turn) {
       Stretch& stretch = stretches_[(thread + turn) % stretches_.size()];
-      for (std::int64_t task = 0;
-           stretch.next < stretch.end && (task = stretch.next++) < stretch.end;) {
+      for (std::int64_t task = stretch.next++; task < stretch.end; task = stretch.next++) {
         (*body_)(task, thread);
       }
     }

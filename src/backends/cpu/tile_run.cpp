@@ -118,8 +118,10 @@ class TileProgram::Run {
       const int64_t stride = guard.column_stride();
       if (stride > 0) {
         first = std::max(first, -floor_div(margin, stride));
-      } else {
-        end = std::min(end, margin < 0 ? 0 : (stride == 0 ? end : margin / -stride + 1));
+      } else if (margin < 0) {
+        end = 0;
+      } else if (stride < 0) {
+        end = std::min(end, margin / -stride + 1);
       }
     }
     return std::pair(std::min(first, end), end);
