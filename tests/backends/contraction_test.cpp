@@ -38,6 +38,11 @@ TEST_F(Contractions, OneAndThreeSpatialAxes) {
   expect_right({conv(input({2, 37, 8}), {5}, 8, 2), conv(input({1, 4, 5, 6, 8}), {3, 2, 3}, 10)});
 }
 
+TEST_F(Contractions, WithinFramesAndThenAlongTime) {
+  const Formula frames = relu(conv(input({2, 5, 6, 7, 8}), {1, 3, 3}, 16));
+  expect_right({conv(frames, {3, 1, 1}, 24), conv(frames, {3, 1, 1}, 16, 1, 16)});
+}
+
 TEST_F(Contractions, StridedPointwise) {
   expect_right({conv(relu(conv(input({2, 9, 9, 8}), {1, 1}, 32)), {1, 1}, 40, 2)});
 }
