@@ -3,7 +3,8 @@
 
     gpu_peers.py --models resnet50 bert_base --batches 1 32 --peers cudnn inductor --export DIR
 
-A model is any torchvision classifier, or bert_base (128 tokens, the last 40 masked as padding).
+A model is bert_base (128 tokens, the last 40 masked as padding), or any of torchvision's
+classifiers, segmenters, video networks (16 frames) and one-stage detectors (without suppression).
 Every peer runs channels-last, with batch norm folded, replayed from one CUDA graph, with its input
 already on the device. The figure is the median time of one replay, from CUDA events. In fp32 the
 peers may use TF32.
@@ -67,12 +68,35 @@ class Segmenter(torch.nn.Module):
         return self.network(image)["out"]
 
 
+class Detector(torch.nn.Module):
+    """A detector up to its boxes and scores, which is all that a CUDA graph can replay."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.backbone = network.get_submodule("backbone")
+        self.head = network.get_submodule("head")
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        features = list(self.backbone(image).values())
+        return torch.cat(list(self.head(features).values()), dim=-1)
+
+
+def task_of(name: str) -> str:
+    """The model's package within torchvision.models, such as `video`; a classifier's own module."""
+    import torchvision
+
+    return str(torchvision.models.get_model_builder(name).__module__).split(".")[2]
+
+
 def make_input(name: str, batch: int) -> torch.Tensor:
     if name == "bert_base":
         tokens = torch.randint(1, 30000, (batch, 128))
         tokens[:, 88:] = 0
         return tokens
-    size = 299 if name == "inception_v3" else 224
+    if task_of(name) == "video":
+        size = 112 if name.endswith("_18") else 224
+        return torch.randn(batch, 3, 16, size, size)
+    size = {"inception": 299, "detection": 320}.get(task_of(name), 224)
     return torch.randn(batch, 3, size, size)
 
 
@@ -97,13 +121,15 @@ def make_model(name: str) -> torch.nn.Module:
         return randomize_neutral_parameters(Bert())
     import torchvision
 
-    if name in torchvision.models.list_models(torchvision.models.segmentation):
-        model = Segmenter(torchvision.models.get_model(name, weights_backbone=None))
+    if wrapper := {"segmentation": Segmenter, "detection": Detector}.get(task_of(name)):
+        model = wrapper(torchvision.models.get_model(name, weights_backbone=None))
     else:
         options = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}
         model = torchvision.models.get_model(name, **options)
     model = randomize_neutral_parameters(model)
-    norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    norms = [
+        m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d)
+    ]
     for norm in norms:
         norm.momentum = 1.0
         # A positive shift keeps a deep random network from amplifying rounding errors.
@@ -218,9 +244,10 @@ def measure(name: str, batch: int, peer: str, precision: str) -> None:
     torch.backends.cudnn.allow_tf32 = False
     expected = reference(example)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
-    model = reference.to(DTYPES[precision], memory_format=torch.channels_last)
+    layout = torch.channels_last_3d if example.ndim == 5 else torch.channels_last
+    model = reference.to(DTYPES[precision], memory_format=layout)
     if example.is_floating_point():
-        example = example.to(DTYPES[precision], memory_format=torch.channels_last)
+        example = example.to(DTYPES[precision], memory_format=layout)
     started = time.monotonic()
     run = prepare(model, example, peer)
     build_seconds = time.monotonic() - started
