@@ -7,10 +7,9 @@ tests=("${1:-build/bin/tenon_device_tests}" "--gtest_filter=${2:-*}" --gtest_bri
 export TENON_TEST_DEVICE=cuda
 
 failed=0
-# Staging learns that host memory is not pinned from a call's error, so those are not findings.
 for tool in memcheck racecheck; do
   echo "== $tool"
-  compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 "${tests[@]}" || failed=1
+  compute-sanitizer --tool "$tool" --error-exitcode 1 "${tests[@]}" || failed=1
 done
 # With four multiprocessors, small problems reach the libraries and the paths of large ones.
 for target in "sm_75 ptx" "sm_80 ptx" "sm_90 4"; do

@@ -160,7 +160,9 @@ int cuMemFree_v2(void* address) {
   return 0;
 }
 
-int cuMemHostGetFlags(unsigned*, const void*) { return invalid_value; }
+int cuPointerGetAttributes(unsigned, const int*, int* const* places, const void*) {
+  return give(places[0], 0);
+}
 int cuMemFreeHost(void* address) { return cuMemFree_v2(address); }
 int cuMemcpyHtoDAsync_v2(void* target, const void* source, std::size_t bytes, void*) {
   return copy(target, source, bytes);

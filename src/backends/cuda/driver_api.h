@@ -28,7 +28,7 @@ struct DriverApi {
   Status (*free)(void*) = library["cuMemFree_v2"];
   Status (*allocate_pinned)(void**, std::size_t) = library["cuMemAllocHost_v2"];
   Status (*free_pinned)(void*) = library["cuMemFreeHost"];
-  Status (*pinned_flags)(unsigned*, const void*) = library["cuMemHostGetFlags"];
+  Status (*pointer_attributes)(unsigned, const PointerAttribute*, void* const*, const void*) = library["cuPointerGetAttributes"];
   Status (*upload)(void*, const void*, std::size_t, Handle) = library["cuMemcpyHtoDAsync_v2"];
   Status (*download)(void*, const void*, std::size_t, Handle) = library["cuMemcpyDtoHAsync_v2"];
   Status (*copy)(void*, const void*, std::size_t, Handle) = library["cuMemcpyAsync"];

@@ -21,7 +21,8 @@ enum class DeviceAttribute : int {
   minor_version = 76
 };
 enum class FunctionAttribute : int { max_dynamic_shared_bytes = 8, shared_carveout_percent = 9 };
-enum class MemoryPlace : int { host = 1, device = 2 };
+enum class MemoryPlace : int { unknown = 0, host = 1, device = 2 };
+enum class PointerAttribute : int { place = 2 };
 // NOLINTEND(performance-enum-size)
 
 /// CUDA_MEMCPY3D

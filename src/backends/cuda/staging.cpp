@@ -17,9 +17,17 @@ constexpr std::size_t max_pieces = 8;
 /// Below this, copying takes less time than asking the driver or starting a transfer.
 constexpr std::size_t small_bytes = std::size_t{16} << 10;
 
+/// The driver knows the place of host memory only if that is pinned.
+bool is_pinned(const void* address) {
+  const PointerAttribute attribute = PointerAttribute::place;
+  MemoryPlace place = MemoryPlace::unknown;
+  void* const answer = &place;
+  check(driver().pointer_attributes(1, &attribute, &answer, address), "look up an address");
+  return place == MemoryPlace::host;
+}
+
 bool goes_directly(const void* address, std::size_t bytes) {
-  unsigned flags = 0;
-  return bytes > small_bytes && driver().pinned_flags(&flags, address) == 0;
+  return bytes > small_bytes && is_pinned(address);
 }
 
 bool is_read(const Schedule& schedule, int buffer) {
