@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <ranges>
 
 #include "base/stopwatch.h"
@@ -26,6 +27,8 @@ struct Context::State {
   std::shared_ptr<const EnginePlan> plan;
   /// Made when a plan is first run, and kept for when its shapes come back.
   std::map<const Plan*, std::unique_ptr<Executor>> executors;
+  /// The improvised plans among those, oldest first.
+  std::deque<const Plan*> improvised;
   /// The shapes of `plan`, and the executor that has been told of them, if one has.
   std::vector<Extents> shapes;
   Executor* ready = nullptr;
@@ -63,8 +66,10 @@ struct Context::State {
   void grow(const Capacities& capacities) {
     const auto grown = core->plan({.input_shapes = plan->record.input_shapes,
                                    .capacities = capacities,
-                                   .is_rung = plan->record.is_rung});
+                                   .is_rung = plan->record.is_rung,
+                                   .is_improvised = plan->is_improvised});
     executors.erase(plan->plan.get());
+    std::erase(improvised, plan->plan.get());
     recent.clear();
     use(grown->record.is_rung
             ? std::make_shared<const EnginePlan>(narrowed(core->portable(), *grown, shapes))
@@ -119,20 +124,33 @@ struct Context::State {
     });
   }
 
+  /// Each executor has memory and threads of its own, so only a few improvised plans keep theirs.
+  void add_executor() {
+    constexpr std::size_t max_improvised = 16;
+    if (plan->is_improvised && improvised.size() == max_improvised) {
+      executors.erase(improvised.front());
+      improvised.pop_front();
+    }
+    executors.emplace(plan->plan.get(), plan->plan->make_executor());
+    if (plan->is_improvised) {
+      improvised.push_back(plan->plan.get());
+    }
+  }
+
   Executor& executor(std::size_t inputs, std::size_t outputs) {
     if (inputs != info().inputs.size() || outputs != info().outputs.size()) {
       throw error("the engine has {} inputs and {} outputs, but {} and {} are given",
                   info().inputs.size(), info().outputs.size(), inputs, outputs);
     }
     if (ready == nullptr) {
-      std::unique_ptr<Executor>& known = executors[plan->plan.get()];
-      if (known == nullptr) {
-        known = plan->plan->make_executor();
+      if (!executors.contains(plan->plan.get())) {
+        add_executor();
       }
+      Executor* const known = executors.at(plan->plan.get()).get();
       if (plan->portion) {
         known->use_portion(*plan->portion);
       }
-      ready = known.get();
+      ready = known;
     }
     return *ready;
   }

@@ -63,7 +63,12 @@ std::shared_ptr<const EnginePlan> EngineCore::plan(const PlanRequest& request) c
       return known;
     }
   }
-  return plans_.emplace_back(std::make_shared<const EnginePlan>(make_plan(request)));
+  plans_.push_back(std::make_shared<const EnginePlan>(make_plan(request)));
+  constexpr int max_improvised = 256;
+  if (std::ranges::count(plans_, true, &EnginePlan::is_improvised) > max_improvised) {
+    plans_.erase(std::ranges::find(plans_, true, &EnginePlan::is_improvised));
+  }
+  return plans_.back();
 }
 
 std::shared_ptr<const EnginePlan> EngineCore::plan_to_run(
@@ -85,7 +90,7 @@ std::shared_ptr<const EnginePlan> EngineCore::plan_to_run(
     }
   }
   if (best == nullptr) {
-    return plan({shapes});
+    return plan({.input_shapes = shapes, .is_improvised = true});
   }
   return best->record.is_rung
              ? std::make_shared<const EnginePlan>(narrowed(portable_, *best, shapes))
@@ -123,7 +128,8 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   const std::vector<Extents>& shapes = request.input_shapes;
   EnginePlan result{
       .record{.input_shapes = shapes, .capacities = request.capacities, .is_rung = request.is_rung},
-      .open = request.is_rung ? open_symbols(portable_, shapes) : Bindings{}};
+      .open = request.is_rung ? open_symbols(portable_, shapes) : Bindings{},
+      .is_improvised = request.is_improvised};
   Graph bound = request.is_rung ? with_open_extents(portable_, shapes, result.open)
                                 : with_bindings(portable_.graph, bind_inputs(portable_, shapes));
   log(logger_, Severity::info, "planning for {} input shapes {} on {}",

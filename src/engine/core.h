@@ -23,6 +23,7 @@ struct EnginePlan {
   Expr batch = 1;
   /// For a rung that has been narrowed to some shapes.
   std::optional<Portion> portion;
+  bool is_improvised = false;
 };
 
 /// How a plan's tactics are to be chosen.
@@ -37,6 +38,9 @@ struct PlanRequest {
   Capacities capacities;
   /// Whether the shapes are upper bounds, within the ranges.
   bool is_rung = false;
+  /// Whether a run has brought the shapes. There may be no end of those, so their plans give way to
+  /// newer ones.
+  bool is_improvised = false;
 };
 
 /// What an Engine is: a portable graph, a device, and the plans made for it so far.

@@ -22,6 +22,19 @@ TEST(Context, PlansEachNewShapeOnce) {
   EXPECT_EQ(engine.plans().size(), 3);
 }
 
+TEST(Context, OldPlansOfRunsGiveWayButBuiltOnesStay) {
+  BuildOptions options = quick_options();
+  options.shapes = {{"x", {1, 2}}};
+  const Engine engine = build(dense_network(), options);
+  Context context = engine.make_context();
+  for (int run = 0; run < 310; ++run) {
+    const int batch = run % 300;
+    ASSERT_EQ(context.run({{"x", counting({batch, 2})}}).at("y"), dense_result(batch));
+  }
+  EXPECT_EQ(engine.plans().size(), 1 + 256);
+  EXPECT_EQ(engine.plans().front().inputs[0].shape, (Extents{1, 2}));
+}
+
 TEST(Context, OutlivesItsEngineAndRunsOnTheCallersMemory) {
   Context context = dense_engine().make_context();
   context.set_input_shapes({{2, 2}});
