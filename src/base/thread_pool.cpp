@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <memory>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -80,6 +81,13 @@ ThreadPool::ThreadPool(int threads) : stretches_(std::max(threads, 1)) {
 }
 
 ThreadPool::~ThreadPool() {
+  if (getpid() != process_) {
+    // The fork has freed what these handles point to, so they can be neither joined nor detached.
+    for (std::thread& worker : workers_) {
+      std::construct_at(&worker);
+    }
+    return;
+  }
   stopping_ = true;
   ++generation_;
   generation_.notify_all();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
 #include <exception>
@@ -52,6 +54,8 @@ class ThreadPool {
 
   std::vector<Stretch> stretches_;
   std::vector<std::thread> workers_;
+  /// A forked child has the pool but not its workers, so its caller takes every task.
+  pid_t process_ = getpid();
   const Task* body_ = nullptr;
   std::atomic<bool> stopping_ = false;
   std::mutex failure_mutex_;
