@@ -97,7 +97,7 @@ int find_input(const std::vector<TensorInfo>& inputs, const std::string& name) {
 
 Tensor converted(const TensorInfo& input, const Tensor& given) {
   Tensor result = given.cast(input.type);
-  if (!is_real(input.type) && given.type() != input.type &&
+  if (!is_real(input.type) && given.type() != input.type && given.size() > 0 &&
       (is_real(given.type()) || result.to_vector<double>() != given.to_vector<double>())) {
     throw error("expected {}, but the {} values given do not convert exactly", input.type,
                 given.type())

@@ -72,7 +72,7 @@ std::string write_model(const ModelGraph& model, ModelFormat format, const Build
   ModelGraph marked = model;
   marked.outputs = default_outputs(model);
   if (marked.outputs.empty()) {
-    throw error("the model has no outputs").hint("name one with --output-node");
+    throw error("the model has no outputs").hint("name one (command line: --output-node)");
   }
   return write_uff(marked, encoding);
 }

@@ -32,7 +32,7 @@ constexpr std::array lookalikes{
     Lookalike{0, "\x89HDF", "a Keras HDF5 file", export_it},
     Lookalike{0, "PK\x03\x04", "a zip archive, such as a Keras or PyTorch file", export_it},
     Lookalike{0, "\x1f\x8b", "a gzip archive", "unpack it first"},
-    Lookalike{0, "\x93NUMPY", "a NumPy array", "give arrays with --input"},
+    Lookalike{0, "\x93NUMPY", "a NumPy array", "give it as an input (command line: --input)"},
     Lookalike{4, "TFL3", "a TensorFlow Lite model", export_it},
 };
 

@@ -22,7 +22,9 @@ Error list_unsupported(const std::set<const ModelNode*>& nodes) {
     failure.hint(
         "the graph has variables without values: freeze it, or give its SavedModel or .meta file");
   } else {
-    failure.hint("supply what is missing with --plugin, or cut it off with --input or --output");
+    failure.hint(
+        "supply what is missing as a plugin, or cut it off by naming other inputs or outputs "
+        "(command line: --plugin, --input, --output)");
   }
   return failure;
 }

@@ -150,7 +150,7 @@ class ModelImporter {
       return is_dead;
     });
     if (outputs.empty()) {
-      throw error("the model has no outputs").hint("name one with --output");
+      throw error("the model has no outputs").hint("name one (command line: --output)");
     }
     for (const std::string& name : outputs) {
       outcomes.push_back(scope.import(find_output(name)));
@@ -335,7 +335,7 @@ class ModelImporter {
     if (const ModelNode* const fixer =
             has_other_batch ? node_that_fixes_batch(model_, batch) : nullptr) {
       throw error("the model has a batch of {}, which {} spells out", batch, location_of(*fixer))
-          .hint("free it with --free-batch, or with Model::free_batch");
+          .hint("free it with Model's free_batch (command line: --free-batch)");
     }
     for (std::size_t axis = 0; axis < hint->shape.size(); ++axis) {
       int64_t& extent = declared.axes[axis].extent;
@@ -366,7 +366,8 @@ class ModelImporter {
       type.element = hint->second.element;
     }
     if (!declared.has_rank && !hinted) {
-      throw error("the model does not give this input's rank").hint("give it --input or --shape");
+      throw error("the model does not give this input's rank")
+          .hint("give it a sample or a shape (command line: --input, --shape)");
     }
     if (!declared.has_rank) {
       for (const int64_t extent : hint->second.shape) {

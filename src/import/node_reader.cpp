@@ -48,7 +48,7 @@ Extents NodeReader::integers(int number) const {
   const std::optional<Extents> pinned = pinned_integers(builder_, input(number));
   if (!pinned) {
     throw not_known_at_import(number).hint(
-        "if the model's inputs decide it, give them with --input");
+        "if the model's inputs decide it, give samples of them (command line: --input)");
   }
   return *pinned;
 }

@@ -184,7 +184,7 @@ MissingPlugin::MissingPlugin(const std::string& name, const std::string& version
                        other.expand ? ", as a subgraph" : ""));
     }
   }
-  hint("load its library with --plugin, or with load_plugins");
+  hint("load its library as a plugin (command line: --plugin)");
 }
 
 PluginDefinition find_plugin(const std::string& name, const std::string& version) {

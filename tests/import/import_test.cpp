@@ -27,7 +27,8 @@ TEST(Import, ListsAllUnsupportedOpsAtOnce) {
             "model.pbtxt: the outputs need 2 ops that Tenon does not support\n"
             "  note: Warp, in node 'a' and 1 more\n"
             "  note: Weft, in node 'b'\n"
-            "  hint: supply what is missing with --plugin, or cut it off with --input or --output");
+            "  hint: supply what is missing as a plugin, or cut it off by naming other inputs or "
+            "outputs (command line: --plugin, --input, --output)");
 }
 
 TEST(Import, CutsAModelAtNamedInputsAndOutputs) {

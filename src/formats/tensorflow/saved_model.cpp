@@ -44,7 +44,7 @@ MetaGraphMessage& choose_graph(tensorflow::SavedModelMessage& saved, const LoadO
   }
   throw error("it has no graph with the tags '{}'", fmt::join(wanted, ","))
       .note(fmt::format("its graphs have the tags {}", offered))
-      .hint("choose one with --tags");
+      .hint("give one graph's tags to Model's load (command line: --tags)");
 }
 
 /// Null if the graph has none.
@@ -71,7 +71,7 @@ const SignatureMessage* choose_signature(const MetaGraphMessage& graph,
   }
   throw error("it has no signature '{}'", wanted)
       .note(fmt::format("its signatures are {}", names))
-      .hint("choose one with --signature");
+      .hint("give one of them to Model's load (command line: --signature)");
 }
 
 ModelGraph read_with_variables(MetaGraphMessage& graph, const std::filesystem::path& checkpoint,

@@ -207,7 +207,7 @@ Importer in_operand_type(const Importer& importer) {
 
 Value refuse(Builder& /*builder*/, const NodeReader& /*node*/) {
   throw error("this stock plugin of TensorRT, for Caffe or TAO models, is not built in")
-      .hint("supply it with --plugin, or import the model from before it was edited");
+      .hint("supply it as a plugin (command line: --plugin), or import the unedited model");
 }
 
 }  // namespace
