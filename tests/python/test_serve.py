@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 import urllib.error
@@ -16,7 +17,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tritonclient.http as triton
-from conftest import DIGITS, ROOT, engine_of, node, placeholder, run_python
+from conftest import DIGITS, ROOT, engine_of, node, output_of, placeholder, run_python
 from tritonclient.utils import InferenceServerException
 
 import tenon
@@ -33,6 +34,46 @@ LIMIT = 200_000
 
 def test_the_ray_data_example():
     assert "356 of 360" in run_python(ROOT / "examples" / "score_with_ray.py")
+
+
+def assert_only_loopback_listens(address):
+    lines = output_of("ss", "-Hltnp").splitlines()
+    assert any(address in line for line in lines)
+    loopback = ("127.0.0.1:", "[::1]:", "[::ffff:127.0.0.1]:")
+    assert not [line for line in lines if not line.split()[3].startswith(loopback)]
+
+
+def test_the_command_serves_a_file_with_a_plugin(tmp_path):
+    example = ROOT / "examples" / "plugins" / "split"
+    library, path = tmp_path / "libsplit.so", tmp_path / "split.tenon"
+    output_of(
+        "c++",
+        "-std=c++20",
+        "-shared",
+        "-fPIC",
+        f"-I{ROOT}/include",
+        f"{example}.cpp",
+        "-o",
+        library,
+    )
+    build = ["build", f"{example}.pbtxt", "--plugin", library, "--tune", 0]
+    output_of(ROOT / "build" / "bin" / "tenon", *build, "-o", path)
+    command = [sys.executable, "-m", "tenon.serve", path, "--plugin", library, "--port", "8001"]
+    environment = os.environ | {"RAY_ADDRESS": "local"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            url = next(line for line in process.stdout if line.startswith("Serving")).split()[-1]
+            assert_only_loopback_listens("127.0.0.1:8001")
+            _, answer = post(
+                url,
+                tensor(name="input", shape=[1, 6], data=[1, 2, 3, 4, 5, 6]),
+                route="split/infer",
+            )
+        finally:
+            process.terminate()
+            process.communicate()
+    assert [output["data"] for output in answer["outputs"]] == [[1, 2], [3, 4], [5, 6]]
+    assert process.returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +124,15 @@ def test_health_and_metadata(client):
 
 
 def test_nothing_listens_beyond_loopback(server):
-    lines = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
-    assert any(ADDRESS in line for line in lines)
-    loopback = ("127.0.0.1:", "[::1]:", "[::ffff:127.0.0.1]:")
-    assert not [line for line in lines if not line.split()[3].startswith(loopback)]
+    assert_only_loopback_listens(ADDRESS)
+
+
+def test_a_refused_second_server_leaves_the_first(server, digits):
+    with pytest.raises(tenon.Error, match=f"already listening at {ADDRESS}"):
+        tenon.serve.run(digits, port=8002)
+    with pytest.raises(tenon.Error, match="9999 replicas need 9999 CPUs"):
+        tenon.serve.run(digits, replicas=9999)
+    assert post(server, tensor())[0] == 200
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -115,6 +161,7 @@ def tensor(**changes):
         (tensor(name="other"), "no input 'other'"),
         (tensor(name="\ud800"), "printable text"),
         (tensor(shape=[1, 64]), "takes the shape"),
+        (tensor(datatype="UINT8", data=[-1] * 64), "beyond the range of uint8"),
         (tensor(shape=[2, 8, 8, 1]), "does not fit data"),
         (tensor(shape=[-1, 8, 8, 1]), "its shape must be"),
         (tensor(shape=[0] + [2**30] * 3, data=[]), "input 'image'"),
@@ -139,6 +186,8 @@ def test_other_refusals(server):
     assert post(server, tensor())[0] == 200
     assert post(server, tensor(), route="other/infer")[0] == 404
     assert post(server, tensor(), {"Inference-Header-Content-Length": "9999"})[0] == 400
+    cut = gzip.compress(json.dumps(tensor()).encode())[:-4]
+    assert "cut short" in post(server, cut, {"Content-Encoding": "gzip"})[1]["error"]
     assert post(server, b" " * (LIMIT + 1))[0] == 413
     assert post(server, iter([b" " * LIMIT, b" "]))[0] == 413
     assert post(server, gzip.compress(b" " * 10**7), {"Content-Encoding": "gzip"})[0] == 413
@@ -209,6 +258,18 @@ def test_requests_share_runs_and_a_bad_one_fails_alone(digits, images, expected)
     assert [isinstance(outcome, tenon.InputError) for outcome in outcomes] == [0, 0, 1, 0, 1]
     found = np.concatenate([outcomes[number]["probabilities"] for number in (0, 1, 3)])
     np.testing.assert_allclose(found, expected[:9], atol=1e-5)
+
+
+def test_a_request_that_exhausts_memory_fails_alone(digits, images):
+    class Cramped:
+        def run(self, inputs):
+            if len(inputs["image"]) > 2:
+                raise MemoryError
+            return digits.run(inputs)
+
+    small, large = run_all(Cramped(), [{"image": images[:1]}, {"image": images[:3]}], max_batch=4)
+    assert small["probabilities"].shape == (1, 10)
+    assert isinstance(large, MemoryError)
 
 
 @pytest.mark.parametrize(

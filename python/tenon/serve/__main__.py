@@ -20,7 +20,12 @@ def main() -> int:
     parser.add_argument("--port", type=int, help="by default 8000")
     parser.add_argument("--replicas", type=int, help="by default 1")
     parser.add_argument("--threads", type=int, help="cores for each replica; by default 1")
-    parser.add_argument("--gpus", type=float, help="for each replica; by default 1 or 0, as built")
+    parser.add_argument(
+        "--gpus", type=float, help="for each replica; by default 1 if it uses one here"
+    )
+    parser.add_argument(
+        "--plugin", dest="plugins", action="append", metavar="LIBRARY", help="may be repeated"
+    )
     parser.add_argument("--max-batch", type=int, help="the most examples that share a run")
     parser.add_argument("--batch-wait", type=float, help="seconds to wait for more; by default 0")
     parser.add_argument("--max-request-bytes", type=int, help="by default 64 MiB")

@@ -1,5 +1,6 @@
 """Lets requests share a run, by joining them along their first axis."""
 
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -47,24 +48,23 @@ def _run_joined(engine: Engine, requests: list[Arrays]) -> list[Arrays]:
     ]
 
 
-def _run_alone(engine: Engine, request: Arrays) -> Arrays | Error:
+def _run_alone(engine: Engine, request: Arrays) -> Arrays | Exception:
     try:
         return engine.run(request)
-    except Error as failure:
+    except Exception as failure:
         return failure
 
 
-def run_all(engine: Engine, requests: list[Arrays], max_batch: int) -> list[Arrays | Error]:
+def run_all(engine: Engine, requests: list[Arrays], max_batch: int) -> list[Arrays | Exception]:
     """Each request's outputs, or its own error: a bad one does not fail its neighbours."""
-    outcomes: dict[int, Arrays | Error] = {}
+    outcomes: dict[int, Arrays | Exception] = {}
     for group in _groups(requests, max_batch):
         if len(group) > 1:
-            try:
+            # After a failure, running each alone shows whose fault it was.
+            with contextlib.suppress(Exception):
                 joined = _run_joined(engine, [requests[number] for number in group])
                 outcomes.update(zip(group, joined, strict=True))
                 continue
-            except Error:
-                pass  # Running each alone shows whose fault it was.
         outcomes.update((number, _run_alone(engine, requests[number])) for number in group)
     return [outcomes[number] for number in range(len(requests))]
 

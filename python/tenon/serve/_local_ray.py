@@ -21,7 +21,8 @@ def start_ray() -> None:
     if ray.is_initialized():
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if "RAY_ADDRESS" in os.environ:
+    # Ray reads these two values as a wish for a new Ray, which it would open to the network.
+    if os.environ.get("RAY_ADDRESS", "") not in ("", "local"):
         ray.init()
         return
     # This process has read the variable already, and its children have not.

@@ -75,15 +75,21 @@ def _parameter(entry: object, key: str, kind: type[_Value], default: _Value) -> 
 
 
 def _from_numbers(data: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    items = np.array(data, dtype=object)
+    items = np.array(data, dtype=object).ravel()
     allowed: dict[str, set[type]] = {"b": {bool}, "f": {int, float}, "i": {int}, "u": {int}}
-    if not set(map(type, items.ravel())) <= allowed[dtype.kind]:
+    if not set(map(type, items)) <= allowed[dtype.kind]:
         raise InputError(f"its data is no regular list of {dtype.name} values")
+    beyond = InputError(f"its data has a value beyond the range of {dtype.name}")
+    # numpy 1 would wrap such an integer around.
+    if dtype.kind in "iu" and not np.all(
+        (np.iinfo(dtype).min <= items) & (items <= np.iinfo(dtype).max)
+    ):
+        raise beyond
     try:
         with np.errstate(over="raise"):
             return np.array(data, dtype=dtype)
     except (OverflowError, FloatingPointError):
-        raise InputError(f"its data has a value beyond the range of {dtype.name}") from None
+        raise beyond from None
 
 
 def _read_tensor(entry: object, binary: memoryview) -> tuple[NDArray[Any], memoryview]:

@@ -38,13 +38,16 @@ async def _read_body(request: Request, limit: int) -> bytes:
     encoding = request.headers.get("content-encoding", "identity")
     if encoding == "identity":
         return bytes(body)
+    # This window takes the headers of both gzip and deflate.
+    expander = zlib.decompressobj(32 + zlib.MAX_WBITS)
     try:
-        # This window takes the headers of both gzip and deflate.
-        expanded = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, limit + 1)
+        expanded = expander.decompress(body, limit + 1)
     except zlib.error as failure:
         raise tenon.InputError(f"the body is neither gzip nor deflate: {failure}") from None
     if len(expanded) > limit:
         raise too_large
+    if not expander.eof:
+        raise tenon.InputError("the compressed body is cut short")
     return expanded
 
 
@@ -52,6 +55,7 @@ class Replica:
     def __init__(
         self,
         content: list["ray.ObjectRef[bytes]"],
+        plugins: list[str],
         name: str,
         threads: int,
         max_batch: int,
@@ -59,6 +63,8 @@ class Replica:
         max_request_bytes: int,
     ) -> None:
         confine_replica()
+        for library in plugins:
+            tenon.plugin.load(library)
         device = "cuda" if ray.get_gpu_ids() else "cpu"
         self._engine = tenon.loads(ray.get(content[0]), device=device, threads=threads)
         self._output_names = [output.name for output in self._engine.outputs]
@@ -68,7 +74,7 @@ class Replica:
         batched = serve.batch(max_batch_size=max_batch, batch_wait_timeout_s=batch_wait)
         self._run = batched(self._run_all)
 
-    async def _run_all(self, requests: list[Arrays]) -> list[Arrays | tenon.Error]:
+    async def _run_all(self, requests: list[Arrays]) -> list[Arrays | Exception]:
         return await asyncio.to_thread(_batching.run_all, self._engine, requests, self._max_batch)
 
     async def _infer(self, request: Request) -> Response:
@@ -78,7 +84,7 @@ class Replica:
             self._output_names,
         )
         outcome = await self._run(inference.inputs)
-        if isinstance(outcome, tenon.Error):
+        if isinstance(outcome, Exception):
             raise outcome
         body, header_length = _protocol.write_response(self._name, inference, outcome)
         if header_length is None:
@@ -118,5 +124,5 @@ class Replica:
             return JSONResponse({"error": str(refusal)}, refusal.status)
         except tenon.InputError as failure:
             return JSONResponse({"error": str(failure)}, HTTPStatus.BAD_REQUEST)
-        except tenon.Error as failure:
+        except (tenon.Error, tenon.InternalError, MemoryError) as failure:
             return JSONResponse({"error": str(failure)}, HTTPStatus.INTERNAL_SERVER_ERROR)
