@@ -9,7 +9,7 @@
 #include <numeric>
 #include <utility>
 
-#include "tenon/error.h"
+#include "interpreter.h"
 
 namespace tenon::python {
 namespace {
@@ -56,13 +56,19 @@ struct ExchangeApi {
 };
 
 /// The slow paths, which are easier said in Python.
-nb::object helper(const char* name) { return nb::module_::import_("tenon._arrays").attr(name); }
+template <typename... Arguments>
+nb::object ask(const char* function, Arguments... arguments) {
+  return surviving_exit(
+      [&] { return nb::module_::import_("tenon._arrays").attr(function)(arguments...); });
+}
 
 /// What is known of PyTorch, once one of its tensors has been seen. Its objects are never released.
 struct Torch {
   nb::handle tensor_type;
   const ExchangeApi* api = nullptr;
-  nb::handle empty;
+  nb::handle new_empty;
+  nb::handle get_device;
+  nb::handle is_neg;
   std::array<nb::handle, type_rows.size()> dtypes;
 };
 
@@ -78,26 +84,36 @@ bool is_numpy(nb::handle object) {
 }
 
 void learn_torch(nb::handle object) {
-  const nb::object module = helper("torch_of")(object);
+  const char* const api_name = "__dlpack_c_exchange_api__";
+  const nb::object module = nb::hasattr(object, api_name) ? ask("torch_of", object) : nb::none();
   if (module.is_none()) {
     return;
   }
   nb::object type = module.attr("Tensor");
-  const auto* const api = static_cast<const ExchangeApi*>(
-      nb::capsule(type.attr("__dlpack_c_exchange_api__")).data("dlpack_exchange_api"));
+  const auto* const api =
+      static_cast<const ExchangeApi*>(nb::capsule(type.attr(api_name)).data("dlpack_exchange_api"));
   if (api->major_version != 1 || api->describe == nullptr) {
     return;
   }
   for (std::size_t row = 0; row < type_rows.size(); ++row) {
     torch.dtypes[row] = nb::object(module.attr(type_rows[row].name)).release();
   }
-  torch.empty = nb::object(type.attr("new_empty")).release();
+  torch.new_empty = nb::object(type.attr("new_empty")).release();
+  torch.get_device = nb::object(type.attr("get_device")).release();
+  torch.is_neg = nb::object(type.attr("is_neg")).release();
   torch.api = api;
   torch.tensor_type = type.release();
 }
 
 bool is_dense(const dltensor& tensor) {
-  if (tensor.strides == nullptr || std::count(tensor.shape, tensor.shape + tensor.ndim, 0) != 0) {
+  if (std::count(tensor.shape, tensor.shape + tensor.ndim, 0) != 0) {
+    return true;
+  }
+  // PyTorch has tensors with elements but no memory, such as those that it traces with.
+  if (tensor.data == nullptr) {
+    return false;
+  }
+  if (tensor.strides == nullptr) {
     return true;
   }
   std::int64_t stride = 1;
@@ -143,19 +159,25 @@ std::optional<Array> view_of(const dltensor& tensor, nb::handle object,
                .exported = std::move(exported)};
 }
 
+std::optional<Array> view_of_torch(nb::handle object) {
+  dltensor tensor;
+  if (torch.api->describe(object.ptr(), &tensor) != 0) {
+    const std::string cause = nb::str(nb::python_error().value()).c_str();
+    throw Error("PyTorch cannot share it: " + cause.substr(0, cause.find('\n')));
+  }
+  // A negation that PyTorch has put off is not in the tensor's memory yet.
+  return nb::cast<bool>(torch.is_neg(object)) ? std::nullopt : view_of(tensor, object, {});
+}
+
 /// `Access` is `nb::ro`, or nothing for an array that must be writable.
 template <typename... Access>
 std::optional<Array> try_to_borrow(nb::handle object, void* stream) {
   if (is_torch_tensor(object)) {
-    dltensor tensor;
-    if (torch.api->describe(object.ptr(), &tensor) != 0) {
-      throw nb::python_error();
-    }
-    return view_of(tensor, object, {});
+    return view_of_torch(object);
   }
   const nb::object source =
       is_numpy(object) ? nb::borrow(object)
-                       : helper("hand_over")(object, reinterpret_cast<std::uintptr_t>(stream));
+                       : ask("hand_over", object, reinterpret_cast<std::uintptr_t>(stream));
   nb::ndarray<Access...> array;
   if (source.is_none() || !nb::try_cast(source, array, false)) {
     return std::nullopt;
@@ -205,11 +227,15 @@ Array allocate_on_host(DataType type, const Extents& shape) {
 Array borrow(nb::handle object, void* stream) {
   std::optional<Array> array = try_to_borrow<nb::ro>(object, stream);
   if (!array) {
-    array = try_to_borrow<nb::ro>(helper("dense_copy")(object), stream);
+    array = try_to_borrow<nb::ro>(ask("dense_copy", object), stream);
   }
   if (!array) {
-    throw Error(
-        fmt::format("a {} of this kind is no array of numbers", nb::inst_name(object).c_str()));
+    Error failure(fmt::format("this {} is no array of numbers that Tenon can read",
+                              nb::inst_name(object).c_str()));
+    if (nb::hasattr(object, "dtype")) {
+      failure.note(fmt::format("its dtype is {}", nb::str(nb::getattr(object, "dtype")).c_str()));
+    }
+    throw Error(failure);
   }
   return std::move(*array);
 }
@@ -223,7 +249,7 @@ Array borrow_to_write(nb::handle object, void* stream) {
 }
 
 Tensor copy_to_tensor(nb::handle object) {
-  const Array array = borrow(helper("on_host")(object), nullptr);
+  const Array array = borrow(ask("on_host", object), nullptr);
   return Tensor::from_bytes(array.type, array.shape, array.as_tensor().bytes());
 }
 
@@ -237,7 +263,11 @@ bool is_torch_tensor(nb::handle object) {
   return torch.tensor_type && nb::isinstance(object, torch.tensor_type);
 }
 
-void* current_stream(int gpu) {
+std::optional<void*> torch_stream_of(nb::handle object) {
+  const int gpu = is_torch_tensor(object) ? nb::cast<int>(torch.get_device(object)) : -1;
+  if (gpu < 0) {
+    return std::nullopt;
+  }
   void* stream = nullptr;
   if (torch.api->current_stream(nb::device::cuda::value, gpu, &stream) != 0) {
     throw nb::python_error();
@@ -247,11 +277,11 @@ void* current_stream(int gpu) {
 
 Array allocate_like(nb::handle like, DataType type, const Extents& shape) {
   const nb::handle dtype = torch.dtypes[&row_of(type) - type_rows.data()];
-  return borrow(torch.empty(like, tuple_of(shape), nb::arg("dtype") = dtype), nullptr);
+  return borrow(torch.new_empty(like, tuple_of(shape), nb::arg("dtype") = dtype), nullptr);
 }
 
 nb::object export_like(nb::handle like, const Array& array) {
-  const nb::object adopt = is_numpy(like) ? nb::none() : helper("adopter_of")(like);
+  const nb::object adopt = is_numpy(like) ? nb::none() : ask("adopter_of", like);
   if (adopt.is_none() && !array.gpu) {
     return array.type == DataType::bf16 ? to_numpy(array.as_tensor()) : export_as<nb::numpy>(array);
   }

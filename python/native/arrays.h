@@ -47,8 +47,8 @@ Tensor copy_to_tensor(nb::handle object);
 /// Whether `object` is a tensor of a PyTorch that has DLPack's C interface. Then its memory and its
 /// current stream can be had without a call into Python.
 bool is_torch_tensor(nb::handle object);
-/// Only once a tensor has passed that test.
-void* current_stream(int gpu);
+/// PyTorch's current stream, if `object` is such a tensor and is on a GPU.
+std::optional<void*> torch_stream_of(nb::handle object);
 /// A new tensor from PyTorch's own allocator, which knows about streams, on the device of `like`.
 Array allocate_like(nb::handle like, DataType type, const Extents& shape);
 

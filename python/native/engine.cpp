@@ -15,6 +15,7 @@
 namespace tenon::python {
 namespace {
 
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 using Path = std::filesystem::path;
 using Range = std::tuple<std::string, Extents, Extents>;
 
@@ -26,8 +27,9 @@ RuntimeOptions runtime_options(std::string_view device, int threads,
 
 NamedTensors tensors_of(const nb::dict& arrays) {
   NamedTensors tensors;
-  for (const auto [name, array] : arrays) {
-    tensors[name_from(name)] = copy_to_tensor(array);
+  for (const auto entry : arrays) {
+    const std::string name = name_from(entry.first);
+    tensors[name] = within("input", name, [&] { return copy_to_tensor(entry.second); });
   }
   return tensors;
 }
@@ -94,7 +96,7 @@ nb::tuple benchmark(const Runner& runner, const nb::dict& inputs, double seconds
                         timing.runs);
 }
 
-nb::dict run(Runner& runner, nb::handle inputs, nb::handle out,
+nb::dict run(Runner& runner, nb::handle inputs, const std::optional<nb::dict>& out,
              std::optional<std::uintptr_t> stream) {
   return raising("InputError", [&] { return runner.run(inputs, out, stream); });
 }
@@ -117,12 +119,14 @@ nb::list describe_tensors(const std::vector<TensorInfo>& tensors) {
 }
 
 void bind_engine(nb::module_& module) {
-  nb::class_<BuildOptions>(module, "BuildOptions").def(nb::new_(&build_options));
+  nb::class_<BuildOptions>(module, "BuildOptions")
+      .def(nb::new_(&build_options), "runtime"_a, "precision"_a, "tune"_a, "samples"_a, "shapes"_a,
+           "outputs"_a, "architecture"_a);
   nb::class_<RuntimeOptions>(module, "RuntimeOptions")
-      .def(nb::new_(&runtime_options), nb::arg(), nb::arg(), nb::arg().none());
+      .def(nb::new_(&runtime_options), "device"_a, "threads"_a, "cache"_a.none());
 
   nb::class_<Runner>(module, "Engine")
-      .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def("run", run, "inputs"_a.none(), "out"_a.none(), "stream"_a.none())
       .def("save", save_engine)
       .def("benchmark", benchmark)
       .def("inputs", [](const Runner& self) { return describe_tensors(self.engine().inputs()); })

@@ -2,7 +2,6 @@
 
 #include <nanobind/stl/string.h>
 
-#include "tenon/error.h"
 #include "tenon/gpu.h"
 
 namespace tenon::python {
@@ -59,7 +58,13 @@ Logger python_logger() {
     const nb::gil_scoped_acquire acquired;
     logger().attr("log")(level_of(severity), "%s", text_of(message));
   };
-  bridge.progress = [](std::string_view /*activity*/, double /*fraction*/) {
+  const auto main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  bridge.progress = [main_thread](std::string_view /*activity*/, double /*fraction*/) {
+    // No other thread handles signals.
+    if (PyThread_get_thread_ident() != main_thread) {
+      return;
+    }
     const nb::gil_scoped_acquire acquired;
     if (PyErr_CheckSignals() != 0) {
       throw nb::python_error();

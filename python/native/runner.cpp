@@ -13,16 +13,8 @@ namespace tenon::python {
 namespace {
 
 constexpr std::uintptr_t gpu_alignment = 16;
-
-template <typename Action>
-decltype(auto) within(const char* role, const std::string& name, Action&& action) {
-  try {
-    return std::forward<Action>(action)();
-  } catch (Error& failure) {
-    failure.in(fmt::format("{} '{}'", role, name));
-    throw;
-  }
-}
+/// This one handle of CUDA's means another stream on each thread.
+constexpr std::uintptr_t per_thread_stream = 2;
 
 bool is_aligned(const Array& array) {
   return reinterpret_cast<std::uintptr_t>(array.data) % gpu_alignment == 0;
@@ -53,18 +45,53 @@ nb::object corner_of(const nb::object& array, const Extents& shape) {
 }  // namespace
 
 struct Runner::Call {
-  std::vector<Array> inputs;
-  std::vector<Array> outputs;
-  /// Those of the outputs, if they depend on the data.
-  std::vector<Extents> real_shapes;
+  /// The caller's objects, in the engine's order. They are held, since another thread may change
+  /// the dictionaries. A target is null where Tenon makes the output, and all may be left out.
+  std::vector<nb::object> given;
+  std::vector<nb::object> targets;
   /// The input whose kind and place the outputs get.
   nb::handle like = nb::none();
   bool is_on_gpu = false;
-  void* stream = nullptr;
-  /// Whether all memory is the caller's, and stays untouched until the stream has passed this run.
-  bool may_return_early = false;
-  /// Arrays that have been replaced, and that queued copies may still read.
+
+  std::vector<Array> inputs;
+  /// Inputs that have been replaced, and that queued copies may still read.
   std::vector<Array> sources;
+  std::vector<Array> outputs;
+  /// Those of the outputs, if they depend on the data.
+  std::vector<Extents> real_shapes;
+
+  void* stream = nullptr;
+  bool is_torch_stream = false;
+  /// Whether all memory stays untouched until the stream has passed this run.
+  bool may_return_early = false;
+
+  void choose_stream(std::optional<std::uintptr_t> wanted) {
+    std::optional<void*> current;
+    for (const std::vector<nb::object>* const objects : {&given, &targets}) {
+      for (const nb::object& object : *objects) {
+        if (!current && object.is_valid()) {
+          current = torch_stream_of(object);
+        }
+      }
+    }
+    stream = current.value_or(std::bit_cast<void*>(wanted.value_or(0)));
+    if (wanted && stream != std::bit_cast<void*>(*wanted)) {
+      throw Error("PyTorch's tensors are run on its current stream, and `stream` is another")
+          .hint("call the engine within `with torch.cuda.stream(...)`");
+    }
+    is_torch_stream = current.has_value();
+    // A lane must be one stream, or two threads' runs would share a context at the same time.
+    may_return_early =
+        (current || wanted) && std::bit_cast<std::uintptr_t>(stream) != per_thread_stream;
+  }
+
+  /// Notes that the run uses `array`, which stands for the caller's `original` if there is one.
+  void use(const Array& array, nb::handle original = {}) {
+    // PyTorch keeps its memory in its stream's order. Otherwise only the caller keeps it.
+    const bool is_kept = array.block == nullptr && (is_torch_stream ? is_torch_tensor(array.object)
+                                                                    : array.object.is(original));
+    may_return_early &= array.gpu && is_kept;
+  }
 };
 
 Runner::Runner(Engine engine) : engine_(std::move(engine)), inputs_(engine_.inputs()) {
@@ -73,80 +100,57 @@ Runner::Runner(Engine engine) : engine_(std::move(engine)), inputs_(engine_.inpu
   }
 }
 
-std::vector<nb::handle> Runner::arrange(nb::handle inputs) const {
-  std::vector<nb::handle> arranged(inputs_.size());
+std::vector<nb::object> Runner::arrange_inputs(nb::handle inputs) const {
+  std::vector<nb::object> arranged(inputs_.size());
   if (nb::isinstance<nb::dict>(inputs)) {
     for (const auto [name, array] : nb::borrow<nb::dict>(inputs)) {
-      nb::handle& place = arranged[engine_.find_input(name_from(name))];
-      if (std::exchange(place, array)) {
+      nb::object& place = arranged[engine_.find_input(name_from(name))];
+      if (std::exchange(place, nb::borrow(array)).is_valid()) {
         throw Error(fmt::format("the input '{}' is given twice", name_from(name)));
       }
     }
   } else if (inputs_.size() == 1) {
-    arranged.front() = inputs;
+    arranged.front() = nb::borrow(inputs);
   } else {
     throw Error(fmt::format("the engine has {} inputs, so they need their names", inputs_.size()));
   }
   for (std::size_t number = 0; number < arranged.size(); ++number) {
-    if (!arranged[number]) {
+    if (!arranged[number].is_valid()) {
       throw Error(fmt::format("the input '{}' is not given", inputs_[number].name));
     }
   }
   return arranged;
 }
 
-Runner::Call Runner::start(nb::handle inputs, std::optional<std::uintptr_t> stream) const {
-  const std::vector<nb::handle> given = arrange(inputs);
+std::vector<nb::object> Runner::arrange_targets(const nb::dict& out) const {
+  std::vector<nb::object> arranged(output_names_.size());
+  for (const auto entry : out) {
+    const auto found =
+        std::ranges::find_if(output_names_, [&](nb::handle own) { return own.equal(entry.first); });
+    if (found == output_names_.end()) {
+      throw Error(fmt::format("there is no output '{}'", name_from(entry.first)));
+    }
+    arranged[found - output_names_.begin()] = nb::borrow(entry.second);
+  }
+  return arranged;
+}
+
+void Runner::borrow_inputs(Call& call) const {
   const Device device = engine_.device();
-  Call call{.stream = std::bit_cast<void*>(stream.value_or(0))};
-  const auto borrow_input = [&](std::size_t number) {
-    return within("input", inputs_[number].name,
-                  [&] { return borrow(given[number], call.stream); });
-  };
-  // PyTorch's tensors come first, since they decide the stream that the others must be ready on.
-  call.inputs.resize(given.size());
-  for (std::size_t number = 0; number < given.size(); ++number) {
-    if (!is_torch_tensor(given[number])) {
-      continue;
-    }
-    call.inputs[number] = borrow_input(number);
-    if (const std::optional<int> gpu = call.inputs[number].gpu) {
-      call.stream = current_stream(*gpu);
-      call.may_return_early = true;
-    }
-  }
-  if (stream && call.stream != std::bit_cast<void*>(*stream)) {
-    throw Error("PyTorch's tensors are run on its current stream, and `stream` is another")
-        .hint("call the engine within `with torch.cuda.stream(...)`");
-  }
-  const bool has_torch_stream = call.may_return_early;
-  call.may_return_early |= stream.has_value();
-  for (std::size_t number = 0; number < given.size(); ++number) {
-    Array& input = call.inputs[number];
-    if (!input.object.is_valid()) {
-      input = borrow_input(number);
-      call.may_return_early &= !has_torch_stream;
-    }
+  for (std::size_t number = 0; number < inputs_.size(); ++number) {
+    const nb::handle given = call.given[number];
+    const Array& input = call.inputs.emplace_back(
+        within("input", inputs_[number].name, [&] { return borrow(given, call.stream); }));
     if (input.gpu && (device.kind != Device::Kind::cuda || *input.gpu != device.ordinal)) {
       throw Error(fmt::format("the input '{}' is on cuda:{}, but the engine is on {}",
                               inputs_[number].name, *input.gpu, device.name()));
     }
     if (number == 0 || (input.gpu && !call.is_on_gpu)) {
-      call.like = given[number];
+      call.like = given;
       call.is_on_gpu = input.gpu.has_value();
     }
-    // Another library's copy is freed as soon as this call returns.
-    call.may_return_early &= has_torch_stream || input.object.is(given[number]);
+    call.use(input, given);
   }
-  return call;
-}
-
-Array Runner::allocate_on_gpu(DataType type, const Extents& shape) const {
-  Array array{.type = type, .shape = shape, .gpu = engine_.device().ordinal};
-  const std::shared_ptr<void> block = gpu_->allocate(array.bytes());
-  array.data = block.get();
-  array.block = block;
-  return array;
 }
 
 void Runner::fit_input(Call& call, std::size_t number) const {
@@ -158,98 +162,103 @@ void Runner::fit_input(Call& call, std::size_t number) const {
         .note("an array on a GPU is not converted");
   }
   if (input.type != wanted.type) {
-    input = array_of(engine_.convert_input(static_cast<int>(number), input.as_tensor()));
+    input = array_of(unlocked(
+        [&] { return engine_.convert_input(static_cast<int>(number), input.as_tensor()); }));
   }
   if (call.is_on_gpu && (!input.gpu || !is_aligned(input))) {
-    const bool is_torch = is_torch_tensor(call.like);
-    Array moved = is_torch ? allocate_like(call.like, input.type, input.shape)
-                           : allocate_on_gpu(input.type, input.shape);
-    gpu_->copy(moved.data, input.data, input.bytes(), call.stream);
-    call.may_return_early &= is_torch && input.gpu;
+    Array moved = allocate(call, input.type, input.shape);
+    unlocked([&] { gpu_->copy(moved.data, input.data, input.bytes(), call.stream); });
+    call.use(moved);
     call.sources.push_back(std::exchange(input, std::move(moved)));
   }
 }
 
-Array Runner::make_output(const Call& call, const TensorInfo& output, nb::handle out) const {
-  const nb::object given = out.is_none() ? nb::none() : out.attr("get")(text_of(output.name));
-  if (given.is_none()) {
-    if (is_torch_tensor(call.like)) {
-      return allocate_like(call.like, output.type, output.shape);
-    }
-    return call.is_on_gpu ? allocate_on_gpu(output.type, output.shape)
-                          : allocate_on_host(output.type, output.shape);
+Array Runner::allocate(const Call& call, DataType type, const Extents& shape) const {
+  if (is_torch_tensor(call.like)) {
+    return allocate_like(call.like, type, shape);
   }
-  return within("output", output.name, [&] {
-    Array array = borrow_to_write(given, call.stream);
-    if (array.type != output.type || array.shape != output.shape) {
-      throw Error(fmt::format("it needs an array of {}{}, not {}{}", numpy_name(output.type),
-                              output.shape, numpy_name(array.type), array.shape));
-    }
-    if (array.gpu != (call.is_on_gpu ? std::optional(engine_.device().ordinal) : std::nullopt)) {
-      throw Error("it must be on the same device as the inputs");
-    }
-    const auto overlaps = [&](const Array& other) { return overlap(array, other); };
-    if (std::ranges::any_of(call.inputs, overlaps) || std::ranges::any_of(call.outputs, overlaps)) {
-      throw Error("it shares memory with an input or with another output");
-    }
-    return array;
-  });
+  if (!call.is_on_gpu) {
+    return allocate_on_host(type, shape);
+  }
+  Array array{.type = type, .shape = shape, .gpu = engine_.device().ordinal};
+  const std::shared_ptr<void> block = gpu_->allocate(array.bytes());
+  array.data = block.get();
+  array.block = block;
+  return array;
 }
 
-void Runner::run_in(Context& context, Call& call, nb::handle out) const {
+Array Runner::borrow_target(const Call& call, nb::handle target, const TensorInfo& output) const {
+  Array array = borrow_to_write(target, call.stream);
+  if (array.type != output.type || array.shape != output.shape) {
+    throw Error(fmt::format("it needs an array of {}{}, not {}{}", numpy_name(output.type),
+                            output.shape, numpy_name(array.type), array.shape));
+  }
+  if (array.gpu != (call.is_on_gpu ? std::optional(engine_.device().ordinal) : std::nullopt)) {
+    throw Error("it must be on the same device as the inputs");
+  }
+  if (array.gpu && !is_aligned(array)) {
+    throw Error(fmt::format("on a GPU it must be aligned to {} bytes", gpu_alignment));
+  }
+  const auto overlaps = [&](const Array& other) { return overlap(array, other); };
+  if (std::ranges::any_of(call.inputs, overlaps) || std::ranges::any_of(call.outputs, overlaps)) {
+    throw Error("it shares memory with an input or with another output");
+  }
+  return array;
+}
+
+void Runner::make_outputs(Call& call, const PlanInfo& plan) const {
+  call.outputs.clear();
+  for (const TensorInfo& output : plan.outputs) {
+    const std::size_t number = call.outputs.size();
+    const nb::handle target = number < call.targets.size() ? call.targets[number] : nb::handle();
+    call.outputs.push_back(
+        target ? within("output", output.name, [&] { return borrow_target(call, target, output); })
+               : allocate(call, output.type, output.shape));
+    call.use(call.outputs.back(), target);
+  }
+}
+
+/// Returns the elements of the plan's further output, if sizes depend on the data.
+std::vector<std::int64_t> Runner::execute(Context& context, const Call& call) const {
+  const auto inputs = addresses_of<const void*>(call.inputs);
+  const auto outputs = addresses_of<void*>(call.outputs);
+  const bool has_sizes = outputs.size() > output_names_.size();
+  std::vector<std::int64_t> sizes(has_sizes ? call.outputs.back().shape.front() : 0);
+  if (!call.is_on_gpu) {
+    context.run(inputs, outputs);
+    std::copy_n(static_cast<const std::int64_t*>(outputs.back()), sizes.size(), sizes.begin());
+    return sizes;
+  }
+  context.enqueue(inputs, outputs, call.stream);
+  if (has_sizes) {
+    gpu_->copy(sizes.data(), outputs.back(), call.outputs.back().bytes(), call.stream);
+  }
+  if (has_sizes || !call.may_return_early) {
+    gpu_->synchronize(call.stream);
+  }
+  return sizes;
+}
+
+void Runner::run_in(Context& context, Call& call) const {
   std::vector<Extents> shapes(call.inputs.size());
   std::ranges::transform(call.inputs, shapes.begin(), &Array::shape);
   if (!context.is_ready_for(shapes)) {
     unlocked([&] { context.set_input_shapes(shapes); });
   }
-  const auto inputs = addresses_of<const void*>(call.inputs);
   // A size that has no upper bound may outgrow its plan, and the run is then repeated.
-  for (bool fits = false; !fits;) {
-    call.outputs.clear();
-    for (const TensorInfo& output : context.plan().outputs) {
-      const Array& made = call.outputs.emplace_back(make_output(call, output, out));
-      call.may_return_early &= made.block == nullptr;
-    }
-    const auto outputs = addresses_of<void*>(call.outputs);
-    const bool has_sizes = outputs.size() > output_names_.size();
-    fits = unlocked([&] {
-      std::vector<std::int64_t> sizes(has_sizes ? call.outputs.back().shape.front() : 0);
-      const std::size_t size_bytes = sizes.size() * sizeof(std::int64_t);
-      if (!call.is_on_gpu) {
-        context.run(inputs, outputs);
-        std::copy_n(static_cast<const std::int64_t*>(outputs.back()), sizes.size(), sizes.begin());
-      } else {
-        context.enqueue(inputs, outputs, call.stream);
-        if (has_sizes) {
-          gpu_->copy(sizes.data(), outputs.back(), size_bytes, call.stream);
-        }
-        if (has_sizes || !call.may_return_early) {
-          gpu_->synchronize(call.stream);
-        }
-      }
-      const auto real = has_sizes ? context.output_shapes(sizes) : call.real_shapes;
-      call.real_shapes = real.value_or(call.real_shapes);
-      return real.has_value();
+  std::optional<std::vector<Extents>> real_shapes;
+  while (!real_shapes) {
+    make_outputs(call, context.plan());
+    real_shapes = unlocked([&] {
+      const std::vector<std::int64_t> sizes = execute(context, call);
+      const bool is_static = call.outputs.size() == output_names_.size();
+      return is_static ? std::vector<Extents>() : context.output_shapes(sizes);
     });
   }
+  call.real_shapes = std::move(*real_shapes);
 }
 
-nb::dict Runner::run(nb::handle inputs, nb::handle out, std::optional<std::uintptr_t> stream) {
-  if (!out.is_none()) {
-    for (const nb::handle name : out) {
-      if (std::ranges::none_of(output_names_, [&](nb::handle own) { return own.equal(name); })) {
-        throw Error(fmt::format("there is no output '{}'", name_from(name)));
-      }
-    }
-  }
-  Call call = start(inputs, stream);
-  if (call.is_on_gpu && !gpu_) {
-    gpu_.emplace(engine_.device().ordinal);
-  }
-  for (std::size_t number = 0; number < inputs_.size(); ++number) {
-    fit_input(call, number);
-  }
-
+void Runner::run_in_lane(Call& call) {
   const Lane lane = call.is_on_gpu ? Lane(call.stream) : std::nullopt;
   std::list<Idle> taken;
   if (const auto found = std::ranges::find(idle_, lane, &Idle::lane); found != idle_.end()) {
@@ -266,12 +275,29 @@ nb::dict Runner::run(nb::handle inputs, nb::handle out, std::optional<std::uintp
     }
   };
   try {
-    run_in(taken.front().context, call, out);
+    run_in(taken.front().context, call);
   } catch (const Error&) {
     give_back();
     throw;
   }
   give_back();
+}
+
+nb::dict Runner::run(nb::handle inputs, const std::optional<nb::dict>& out,
+                     std::optional<std::uintptr_t> stream) {
+  Call call{.given = arrange_inputs(inputs)};
+  if (out) {
+    call.targets = arrange_targets(*out);
+  }
+  call.choose_stream(stream);
+  borrow_inputs(call);
+  if (call.is_on_gpu && !gpu_) {
+    gpu_.emplace(engine_.device().ordinal);
+  }
+  for (std::size_t number = 0; number < inputs_.size(); ++number) {
+    fit_input(call, number);
+  }
+  run_in_lane(call);
 
   nb::dict results;
   for (std::size_t number = 0; number < output_names_.size(); ++number) {

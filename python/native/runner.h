@@ -19,7 +19,8 @@ class Runner {
   const Engine& engine() const { return engine_; }
 
   /// See `tenon.Engine.run`.
-  nb::dict run(nb::handle inputs, nb::handle out, std::optional<std::uintptr_t> stream);
+  nb::dict run(nb::handle inputs, const std::optional<nb::dict>& out,
+               std::optional<std::uintptr_t> stream);
 
  private:
   struct Call;
@@ -31,12 +32,16 @@ class Runner {
     Context context;
   };
 
-  std::vector<nb::handle> arrange(nb::handle inputs) const;
-  Call start(nb::handle inputs, std::optional<std::uintptr_t> stream) const;
+  std::vector<nb::object> arrange_inputs(nb::handle inputs) const;
+  std::vector<nb::object> arrange_targets(const nb::dict& out) const;
+  void borrow_inputs(Call& call) const;
   void fit_input(Call& call, std::size_t number) const;
-  void run_in(Context& context, Call& call, nb::handle out) const;
-  Array make_output(const Call& call, const TensorInfo& output, nb::handle out) const;
-  Array allocate_on_gpu(DataType type, const Extents& shape) const;
+  Array allocate(const Call& call, DataType type, const Extents& shape) const;
+  Array borrow_target(const Call& call, nb::handle target, const TensorInfo& output) const;
+  void make_outputs(Call& call, const PlanInfo& plan) const;
+  std::vector<std::int64_t> execute(Context& context, const Call& call) const;
+  void run_in(Context& context, Call& call) const;
+  void run_in_lane(Call& call);
 
   Engine engine_;
   std::vector<TensorInfo> inputs_;

@@ -7,6 +7,7 @@ outputs = tenon.load("model.tenon").run({"image": batch})
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from tenon import _native, plugin
 from tenon._attributes import DataType, DeclaredShape
@@ -61,8 +62,13 @@ __all__ = [
 __version__ = _native.version()
 
 
-def __getattr__(name: str) -> ModuleType:
-    # Ray takes seconds to import, and may not be installed.
-    if name == "serve":
-        return importlib.import_module("tenon.serve")
-    raise AttributeError(f"module 'tenon' has no attribute '{name}'")
+# A type checker that saw `__getattr__` would accept any misspelt name.
+if TYPE_CHECKING:
+    from tenon import serve as serve
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        # Ray takes seconds to import, and may not be installed.
+        if name == "serve":
+            return importlib.import_module("tenon.serve")
+        raise AttributeError(f"module 'tenon' has no attribute '{name}'")

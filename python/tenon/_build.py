@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tenon import _native
 from tenon._engine import Engine, StrPath
 from tenon._model import Model
-from tenon._options import Shapes, names_of, ranges_of
+from tenon._options import Shapes, by_name, names_of, ranges_of
 from tenon.errors import ModelError
 
 
@@ -71,7 +71,7 @@ def build(
         DeviceError: The device cannot be used.
     """
     runtime = _native.RuntimeOptions(device, threads, cache)
-    samples = dict(samples or {})
+    samples = by_name("samples", samples)
     ranges = list(ranges_of(shapes))
     options = _native.BuildOptions(
         runtime, precision, tune, samples, ranges, names_of(outputs), architecture

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeAlias
 
 from tenon import _native
+from tenon._options import Shape, by_name
+from tenon._scratch import scratch_folder
 
 StrPath: TypeAlias = str | PathLike[str]
-Shape: TypeAlias = tuple[int, ...]
 
 
 class TensorInfo(NamedTuple):
@@ -66,7 +66,8 @@ def _infos(tensors: list[tuple[str, str, Shape]]) -> list[TensorInfo]:
 class Engine:
     """An optimised graph, its weights and its plans. `build` and `load` make one.
 
-    Any number of threads may run it at once. It pickles as the content of its file.
+    Any number of threads may run it at once. It pickles as the content of its file, and comes back
+    with the default options of `load`.
     """
 
     def __init__(self, native: _native.Engine) -> None:
@@ -96,11 +97,11 @@ class Engine:
         """
         if type(inputs) is not dict and isinstance(inputs, Mapping):
             inputs = dict(inputs)
-        return self._native.run(inputs, out, stream)
+        return self._native.run(inputs, None if out is None else by_name("out", out), stream)
 
     def benchmark(self, inputs: Mapping[str, Any] | None = None, seconds: float = 1) -> Timing:
         """Times runs for about `seconds`. Inputs that are not given are made up."""
-        return Timing(*self._native.benchmark(dict(inputs or {}), seconds))
+        return Timing(*self._native.benchmark(by_name("inputs", inputs), seconds))
 
     def save(self, path: StrPath) -> None:
         """Replaces `path` only once the new file is whole."""
@@ -108,17 +109,19 @@ class Engine:
 
     def dumps(self) -> bytes:
         """The content of the engine's file, which `loads` reads."""
-        with TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             path = Path(folder, "engine")
             self.save(path)
             return path.read_bytes()
 
     @property
     def inputs(self) -> list[TensorInfo]:
+        """What `run` takes."""
         return _infos(self._native.inputs())
 
     @property
     def outputs(self) -> list[TensorInfo]:
+        """What `run` returns, in that order."""
         return _infos(self._native.outputs())
 
     @property
@@ -128,7 +131,7 @@ class Engine:
 
     @property
     def plans(self) -> list[PlanInfo]:
-        """The plans made so far. A run at shapes that none of them serves adds one."""
+        """The plans that it has. A run at shapes that none of them serves adds one."""
         return [
             PlanInfo(
                 _infos(inputs),
@@ -142,6 +145,7 @@ class Engine:
 
     @property
     def precision(self) -> str:
+        """As it was given to `build`."""
         return self._native.precision()
 
     @property
@@ -184,7 +188,7 @@ def loads(
 ) -> Engine:
     """`load`, for the content of a file."""
     # The engine maps its file, which therefore lives on without a name.
-    with TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         path = Path(folder, "engine")
         path.write_bytes(content)
         return load(path, device=device, threads=threads, cache=cache)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from tenon import _attributes, _native
 from tenon._engine import StrPath, TensorInfo
-from tenon._options import Shapes, names_of, ranges_of
+from tenon._options import Shapes, by_name, names_of, ranges_of
 
 Format: TypeAlias = Literal["pb", "pbtxt", "uff", "uff.txt", "onnx"]
 
@@ -42,7 +42,7 @@ def _parts_of(node: Node) -> tuple[Any, ...]:
 def _options(samples: Mapping[str, Any] | None, shapes: Shapes) -> _native.BuildOptions:
     runtime = _native.RuntimeOptions("cpu", 0, None)
     ranges = list(ranges_of(shapes))
-    return _native.BuildOptions(runtime, "fp32", 0, dict(samples or {}), ranges, [], "")
+    return _native.BuildOptions(runtime, "fp32", 0, by_name("samples", samples), ranges, [], "")
 
 
 class Model:

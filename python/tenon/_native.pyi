@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -133,7 +133,7 @@ class RuntimeOptions:
 
 class Engine:
     def run(
-        self, inputs: object, out: Mapping[str, Any] | None, stream: int | None, /
+        self, inputs: object, out: dict[str, Any] | None, stream: int | None, /
     ) -> dict[str, Any]: ...
     def save(self, path: _Path, /) -> None: ...
     def benchmark(

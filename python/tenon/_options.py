@@ -1,11 +1,12 @@
-"""The options that say which shapes and outputs of a model are meant."""
+"""The options that name a model's tensors, and give them shapes or values."""
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
-from tenon._engine import Shape
+_Value = TypeVar("_Value")
 
+Shape: TypeAlias = tuple[int, ...]
 # Each extent is a number, or a pair of its lowest and highest values.
 ShapeSpec: TypeAlias = Sequence[int | tuple[int, int]]
 Shapes: TypeAlias = Mapping[str, ShapeSpec] | Sequence[Mapping[str, ShapeSpec]]
@@ -27,8 +28,14 @@ def _ends_of(name: str, spec: ShapeSpec) -> tuple[Shape, Shape]:
 
 def ranges_of(shapes: Shapes) -> Iterator[tuple[str, Shape, Shape]]:
     for plan in [shapes] if isinstance(shapes, Mapping) else shapes:
-        for name, spec in plan.items():
+        for name, spec in by_name("shapes", plan).items():
             yield name, *_ends_of(name, spec)
+
+
+def by_name(option: str, values: Mapping[str, _Value] | None) -> dict[str, _Value]:
+    if values is not None and not isinstance(values, Mapping):
+        raise TypeError(f"`{option}` must be a dict with the tensors' names as its keys")
+    return dict(values or {})
 
 
 def names_of(names: str | Sequence[str]) -> list[str]:

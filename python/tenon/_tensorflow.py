@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import tensorflow as tf
 
 from tenon._arrays import on_host
 from tenon._model import Model
+from tenon._scratch import scratch_folder
 from tenon.errors import ModelError
 
 
@@ -72,11 +72,32 @@ def _trace_function(function: Any, samples: Mapping[str, Any], ranks: Mapping[st
     return function.get_concrete_function(**_specs_from(samples, ranks))
 
 
+def _with_flat_outputs(concrete: Any) -> Any:
+    """A signature may return a dict only of tensors. Nested ones get their key and a number."""
+    outputs = concrete.structured_outputs
+    if not isinstance(outputs, Mapping) or not any(map(tf.nest.is_nested, outputs.values())):
+        return concrete
+
+    def serve(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+        return {
+            f"{key}_{number}" if tf.nest.is_nested(value) else key: tensor
+            for key, value in concrete(*arguments, **keywords).items()
+            for number, tensor in enumerate(tf.nest.flatten(value))
+        }
+
+    arguments, keywords = concrete.structured_input_signature
+    return tf.function(serve).get_concrete_function(*arguments, **keywords)
+
+
 def trace(source: Any, samples: Mapping[str, Any], ranks: Mapping[str, int]) -> Model:
-    concrete = (_trace_keras if _is_keras(source) else _trace_function)(source, samples, ranks)
-    holder = tf.Module()
-    holder.weights = list(concrete.variables)
-    with TemporaryDirectory() as folder:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(holder, folder, signatures=concrete, options=options)
+    tracer = _trace_keras if _is_keras(source) else _trace_function
+    with scratch_folder() as folder:
+        try:
+            concrete = _with_flat_outputs(tracer(source, samples, ranks))
+            holder = tf.Module()
+            holder.weights = list(concrete.variables)
+            options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+            tf.saved_model.save(holder, folder, signatures=concrete, options=options)
+        except (TypeError, ValueError) as failure:
+            raise ModelError(f"TensorFlow cannot trace the model: {failure}") from failure
         return Model.load(folder)

@@ -1,8 +1,13 @@
 """The exceptions that Tenon raises."""
 
+from tenon._scratch import without_scratch_path
+
 
 class Error(Exception):
     """Something that Tenon cannot accept or cannot get. The message says where, and why."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_scratch_path(str(message)))
 
 
 class ModelError(Error):

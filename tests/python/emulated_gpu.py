@@ -4,6 +4,7 @@ import multiprocessing
 from pathlib import Path
 
 import numpy as np
+import pytest
 from conftest import engine_of, node, placeholder
 
 import tenon
@@ -37,6 +38,8 @@ def main():
         assert engine.run({"a": aligned, "b": other}, out={"y": target}, stream=7)["y"] is target
         np.testing.assert_array_equal(target.host, 2 * X)
     assert aligned.streams == [7, 7, 7]
+    with pytest.raises(tenon.InputError, match=r"output 'y'.*aligned to 16"):
+        engine.run({"a": aligned, "b": X}, out={"y": shifted})
 
     # An output that Tenon has allocated is a DLPack tensor, and so a valid input.
     made = engine.run({"a": aligned, "b": X})["y"]

@@ -72,6 +72,20 @@ def test_a_function_with_variables():
         tenon.build(tf.function(layer))
 
 
+def test_nested_results_are_numbered():
+    scale = tf.Variable(3.0)
+    function = tf.function(lambda x: {"boxes": [x * scale, -x], "score": x + 1})
+    results = tenon.build(function, shapes={"x": [1]}, tune=0).run({"x": [2]})
+    assert results == {"boxes_0": 6, "boxes_1": -2, "score": 3}
+
+
+def test_failures_of_a_traced_model_are_model_errors():
+    with pytest.raises(tenon.ModelError, match="cannot trace"):
+        tenon.build(tf.function(lambda x: -x), shapes={"other": [1]})
+    with pytest.raises(tenon.ModelError, match=r"^the output 'other'"):
+        tenon.build(tf.function(lambda x: -x), shapes={"x": [1]}, outputs="other")
+
+
 @pytest.mark.parametrize("library", [keras, tf_keras])
 def test_a_functional_keras_model_keeps_its_names(library):
     layers = library.layers
@@ -112,6 +126,15 @@ def test_shapes_make_plans():
     assert [plan.inputs[0].shape[0] for plan in engine.plans] == [2, 5]
     with pytest.raises(TypeError, match="no shape for 'image'"):
         tenon.build(MODEL, shapes={"image": [None, 8, 8, 1]})
+
+
+def test_options_name_their_tensors():
+    with pytest.raises(TypeError, match="`shapes` must be a dict"):
+        tenon.build(MODEL, shapes=[1, 8, 8, 1])
+    with pytest.raises(TypeError, match="`samples` must be a dict"):
+        tenon.build(MODEL, samples=noise(1, 8, 8, 1))
+    with pytest.raises(tenon.ModelError, match=r"input 'image'.*no array"):
+        tenon.build(MODEL, samples={"image": "text"})
 
 
 def test_errors_have_their_types(tmp_path):

@@ -1,6 +1,7 @@
 """Runs on other libraries' tensors. With TENON_TEST_DEVICE=cuda, they are on the GPU."""
 
 import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -40,6 +41,16 @@ def test_torch_has_bfloat16_and_sizes_from_data(torch):
     assert torch.equal(where.run(x > 8)["y"], torch.argwhere(x > 8))
 
 
+def test_torch_tensors_whose_memory_is_not_their_value(torch):
+    negate = engine_of(placeholder("x", shape=[-1]), node("y", "Neg", "x"))
+    put_off = torch.tensor([1 + 2j], device=DEVICE).conj().imag
+    assert negate.run(put_off)["y"].tolist() == [2]
+    with pytest.raises(tenon.InputError, match=r"input 'x'.*cannot share"):
+        negate.run(torch.ones(3, device=DEVICE).to_sparse())
+    with torch._subclasses.FakeTensorMode(), pytest.raises(tenon.InputError, match="FakeTensor"):
+        negate.run(torch.ones(3))
+
+
 def test_a_torch_tensor_is_a_sample_and_a_target(torch):
     x = torch.tensor(X, device=DEVICE, requires_grad=True)
     engine = engine_of(placeholder("x"), node("y", "Neg", "x"), samples={"x": x})
@@ -64,6 +75,73 @@ def test_a_run_takes_its_place_on_torchs_stream_and_copies_nothing(torch, differ
     assert was_queued
     assert bool((result == 3).all())
     assert not [event.name for event in profile.events() if "memcpy" in event.name.lower()]
+
+
+class Foreign:
+    """A tensor of a library that has only the DLPack protocol."""
+
+    def __init__(self, tensor):
+        self.__dlpack__ = tensor.__dlpack__
+        self.__dlpack_device__ = tensor.__dlpack_device__
+
+
+def delayed(torch, tensor):
+    """A copy that is not ready until the current stream has idled for a while."""
+    torch.cuda._sleep(200_000_000)
+    return tensor.clone()
+
+
+@on_gpu
+def test_other_libraries_tensors_are_ordered_with_torchs(torch, difference):
+    x = torch.tensor(X, device=DEVICE)
+    difference.run({"a": x, "b": x})
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        made = difference.run({"a": Foreign(delayed(torch, 3 * x)), "b": Foreign(x)})["y"]
+        assert torch.equal(torch.from_dlpack(made), 2 * x)
+
+        inputs = {"a": Foreign(5 * x), "b": Foreign(x)}
+        target = delayed(torch, x)
+        difference.run(inputs, out={"y": target})
+        assert torch.equal(target, 4 * x)
+
+        difference.run({"a": delayed(torch, 7 * x), "b": x}, out={"y": Foreign(target)})
+        assert stream.query()
+        assert torch.equal(target, 6 * x)
+
+        inputs["a"] = Foreign(delayed(torch, 9 * x))
+        difference.run(inputs, out={"y": Foreign(target)}, stream=stream.cuda_stream)
+        assert not stream.query()
+        assert torch.equal(target, 8 * x)
+
+
+@on_gpu
+def test_queued_runs_of_many_threads_and_shapes(torch, digits, images):
+    on_device = torch.tensor(images, device=DEVICE)
+    expected = digits.run(images)["probabilities"]
+
+    def work(seed):
+        sizes = np.random.default_rng(seed).integers(1, len(images), 30)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            late = delayed(torch, on_device)
+            results = [digits.run(late[-size:])["probabilities"] for size in sizes]
+            for size, found in zip(sizes, results, strict=True):
+                np.testing.assert_allclose(found.cpu(), expected[-size:], atol=1e-5)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+@on_gpu
+def test_a_queued_run_outlives_its_engine(torch):
+    engine = engine_of(
+        placeholder("x"), node("m", "MatMul", "x", "x"), node("y", "MatMul", "m", "x")
+    )
+    x = torch.ones(64, 64, device=DEVICE)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        engine.run(x)
+        result = engine.run(delayed(torch, x))["y"]
+        del engine
+        assert bool((result == 64 * 64).all())
 
 
 @on_gpu
@@ -99,6 +177,24 @@ def test_tensorflow_gets_numpy_back(difference):
     tf = pytest.importorskip("tensorflow")
     result = difference.run({"a": tf.constant(3 * X), "b": tf.Variable(X)})["y"]
     np.testing.assert_array_equal(result, 2 * X, strict=True)
+
+
+def test_tensorflows_gpu_tensors_come_through_the_host(difference):
+    class EagerTensor:
+        """As in the releases that have DLPack's methods."""
+
+        __module__ = "tensorflow.python.framework.ops"
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, stream=None):
+            raise RuntimeError("no stream is supported")
+
+        def __array__(self, dtype=None, copy=None):
+            return 3 * X
+
+    np.testing.assert_array_equal(difference.run({"a": EagerTensor(), "b": X})["y"], 2 * X)
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="the real GPU is tested")

@@ -1,5 +1,9 @@
 """The wheel, the installed C++ library, and the examples."""
 
+import ast
+import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +19,26 @@ def test_the_wheel_has_the_command():
         command, "run", DIGITS / "model.pb", "--input", f"image={DIGITS}/images.npy"
     )
     assert "probabilities" in printed
+
+
+def test_the_command_ends_quietly_when_its_reader_has_gone():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([Path(sys.executable).with_name("tenon"), "--help"], stdout=writer)
+    os.close(writer)
+    assert done.returncode == -signal.SIGPIPE
+
+
+def test_the_stubs_agree_with_the_extension():
+    def compare(stub, actual):
+        declared = [one for one in stub.body if isinstance(one, ast.ClassDef | ast.FunctionDef)]
+        public = {name for name in dir(actual) if not name.startswith("_")}
+        assert {one.name for one in declared} - {"__init__"} == public
+        for one in declared:
+            if isinstance(one, ast.ClassDef):
+                compare(one, getattr(actual, one.name))
+
+    compare(ast.parse(Path(tenon.__file__).with_name("_native.pyi").read_text()), tenon._native)
 
 
 def test_the_wheel_uses_its_own_libraries():

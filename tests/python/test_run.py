@@ -5,11 +5,12 @@ import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
 import pytest
-from conftest import engine_of, node, placeholder
+from conftest import DEVICE, DIGITS, engine_of, node, placeholder, run_python
 
 import tenon
 
@@ -102,7 +103,8 @@ def test_out_is_written_in_place(difference):
         ({"a": X, "b": X.T}, None, "node 'y'"),
         ({"a": X, "b": None}, None, "input 'b'.*no array of numbers"),
         ({"a": X, "b": "text"}, None, "input 'b'.*no array of numbers"),
-        ({"a": X, "b": [[1], [1, 2]]}, None, "no array"),
+        ({"a": X, "b": [[1], [1, 2]]}, None, "input 'b'.*no array of numbers"),
+        ({"a": X, "b": X.astype(object)}, None, "its dtype is object"),
         ({"a": X, "b": X.astype(complex)}, None, "input 'b'.*complex128"),
         ({"a": X, "b": X}, {"z": X.copy()}, "no output 'z'"),
         ({"a": X, "b": X}, {"y": X}, "shares memory"),
@@ -117,9 +119,24 @@ def test_a_bad_call_is_named_and_leaves_the_engine_usable(difference, inputs, ou
     assert not difference.run({"a": X, "b": X})["y"].any()
 
 
+def test_arrays_without_their_names_are_a_type_error(difference):
+    with pytest.raises(TypeError, match="`out` must be a dict"):
+        difference.run({"a": X, "b": X}, out=X.copy())
+    with pytest.raises(TypeError, match="`inputs` must be a dict"):
+        difference.benchmark(X)
+
+
+def test_an_engine_from_bytes_names_no_file(difference):
+    with pytest.raises(tenon.InputError, match=r"^input 'b'"):
+        tenon.loads(difference.dumps()).run({"a": X, "b": X[0]})
+    with pytest.raises(tenon.EngineFileError, match=r"^it is not a Tenon engine"):
+        tenon.loads(b"text")
+
+
 def test_integers_keep_their_values():
-    engine = engine_of(placeholder("x", "INT32", [1]), node("y", "Neg", "x"))
+    engine = engine_of(placeholder("x", "INT32", [-1]), node("y", "Neg", "x"))
     assert engine.run([5])["y"] == -5
+    assert engine.run([])["y"].shape == (0,)
     with pytest.raises(ValueError, match="do not convert exactly"):
         engine.run([2**40])
 
@@ -164,6 +181,73 @@ def test_a_run_lets_other_threads_in():
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+def test_the_inputs_may_leave_their_dict_during_a_run(difference):
+    events = []
+
+    class Fickle:
+        def __array__(self, dtype=None, copy=None):
+            inputs.clear()
+            return X
+
+    class Watched(Fickle):
+        def __array__(self, dtype=None, copy=None):
+            events.append("read")
+            return X
+
+        def __del__(self):
+            events.append("freed")
+
+    inputs = {"a": Fickle(), "b": Watched()}
+    assert not difference.run(inputs)["y"].any()
+    assert events == ["read", "freed"]
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="counts the CPU's threads")
+def test_ever_new_shapes_pile_up_no_threads():
+    engine = engine_of(placeholder("x"), node("y", "Neg", "x"), threads=2)
+    threads = Path("/proc/self/task")
+    before = set(threads.iterdir())
+    for rows in range(100):
+        assert engine.run(np.ones((rows, 3)))["y"].sum() == -3 * rows
+    assert len(set(threads.iterdir()) - before) < 20
+
+
+SETUP = f"""
+import os, sys, threading, time, numpy, tenon
+def build():
+    return tenon.build({str(DIGITS / "model.pb")!r}, device="cpu", threads=4, tune=0)
+engine = build()
+batch = numpy.ones((512, 8, 8, 1), numpy.float32)
+"""
+
+
+@pytest.mark.parametrize("work", ["engine.run(batch)", "engine.run(batch[::2])", "build()"])
+def test_the_process_exits_while_daemon_threads_work(work):
+    script = f"""
+def work():
+    while True:
+        {work}
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+time.sleep(0.2)
+print("done")
+"""
+    assert "done" in run_python("-c", SETUP + script)
+
+
+def test_a_forked_child_runs_its_parents_engine():
+    script = """
+batches = [batch[:size] for size in range(500, 508)]
+expected = [engine.run(one)["probabilities"] for one in batches]
+if os.fork() == 0:
+    found = [engine.run(one)["probabilities"] for one in batches]
+    del engine
+    sys.exit(0 if all(map(numpy.array_equal, found, expected)) else 1)
+print("status", os.wait()[1])
+"""
+    assert "status 0" in run_python("-c", SETUP + script)
 
 
 def test_an_engine_pickles(digits, images):
