@@ -10,6 +10,7 @@
 #include "import/importers.h"
 #include "import/plugins.h"
 #include "import/scope.h"
+#include "import/stock/adapt.h"
 #include "reference/fold.h"
 
 namespace tenon {

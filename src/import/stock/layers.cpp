@@ -283,6 +283,12 @@ Value flattened(Builder& builder, Value input) {
   return reshape(builder, input, {shape[0], element_count(std::span(shape).subspan(1))});
 }
 
+bool is_stock(const ModelNode& node) {
+  // TensorFlow has a CropAndResize too.
+  return stock_importers().contains(plain_op(node)) &&
+         (plain_op(node) != "CropAndResize" || node.attributes.contains("crop_height"));
+}
+
 bool keeps_image_axes(const ModelNode& node) {
   return node.op == "ResizeNearest_TRT" || node.op == "InstanceNormalization_TRT";
 }

@@ -9,6 +9,7 @@ namespace tenon {
 const ImporterTable& stock_importers();
 ImporterTable stock_detector_importers();
 
+bool is_stock(const ModelNode& node);
 /// The place of a stock plugin's first operand that is an image, or -1.
 int image_operand(const ModelNode& node);
 /// Whether its result is an image with that operand's axes.
