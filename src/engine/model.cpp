@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "engine/builder.h"
+#include "engine/freed_batch.h"
 #include "engine/inputs.h"
 #include "export/onnx_export.h"
 #include "formats/read_model.h"
@@ -55,9 +56,11 @@ auto import_as_generally_as_possible(const ModelGraph& model, const BuildOptions
 }
 
 /// Weights that do not fit in an ONNX file go to `data_path`.
-std::string write_model(const ModelGraph& model, ModelFormat format, const BuildOptions& options,
-                        const std::filesystem::path& data_path = {}) {
+std::string write_model(const Model& whole, const ModelGraph& model, ModelFormat format,
+                        const BuildOptions& options, const std::filesystem::path& data_path = {}) {
   if (format == ModelFormat::onnx) {
+    // The other formats keep the mark of a freed batch, and are checked when they are built.
+    require_separate_examples(whole, model, options);
     return import_as_generally_as_possible(
         model, options, [&](const Graph& graph) { return export_onnx(graph, data_path); });
   }
@@ -118,7 +121,7 @@ Model Model::parse(std::string_view bytes) {
 }
 
 std::string Model::serialize(ModelFormat format, const BuildOptions& options) const {
-  return located(origin_, [&] { return write_model(*graph_, format, options); });
+  return located(origin_, [&] { return write_model(*this, *graph_, format, options); });
 }
 
 void Model::save(const std::filesystem::path& path, std::optional<ModelFormat> format,
@@ -129,8 +132,9 @@ void Model::save(const std::filesystem::path& path, std::optional<ModelFormat> f
         .hint("use .pb, .pbtxt, .uff, .uff.txt or .onnx")
         .in(path.string());
   }
-  const std::string bytes = located(
-      origin_, [&] { return write_model(*graph_, *format, options, path.string() + ".data"); });
+  const std::string bytes = located(origin_, [&] {
+    return write_model(*this, *graph_, *format, options, path.string() + ".data");
+  });
   AtomicFile file(path);
   file.write(bytes_of(bytes));
   file.flush();
@@ -154,6 +158,7 @@ const std::vector<std::filesystem::path>& Model::files() const { return graph_->
 Engine build(const Model& model, const BuildOptions& options) {
   return located(model.origin_, [&] {
     report_progress(options.logger, "importing", 0);
+    require_separate_examples(model, *model.graph_, options);
     return import_as_generally_as_possible(*model.graph_, options, [&](Graph graph) {
       return Engine(build_core(std::move(graph), options, model.origin_));
     });

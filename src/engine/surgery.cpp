@@ -250,6 +250,12 @@ void Model::bypass(const std::string& name) {
   if (inputs.empty()) {
     throw error("it has no input to take its place").in(location_of(edited.nodes[place]));
   }
+  // What it waits for may be all that keeps its readers within a branch or a loop.
+  const Names controls = edited.nodes[place].controls;
+  const std::vector<std::vector<int>> readers = tenon::readers_of(edited, index);
+  for (const int reader : readers[place]) {
+    std::ranges::copy(controls, std::back_inserter(edited.nodes[reader].controls));
+  }
   for_each_use(edited, true, [&](std::string& use) {
     const std::optional<TensorReference> tensor = index.find(use);
     if (tensor && tensor->node == place && tensor->port > 0) {

@@ -25,6 +25,11 @@ const T& required_attribute(const ModelNode& node, std::string_view name) {
   throw error("its attribute '{}' has the wrong type", name);
 }
 
+template <typename T>
+T attribute_or(const ModelNode& node, std::string_view name, const T& otherwise) {
+  return node.attributes.contains(name) ? required_attribute<T>(node, name) : otherwise;
+}
+
 /// For each node, those that read one of its results.
 std::vector<std::vector<int>> readers_of(const ModelGraph& model, const TensorIndex& index);
 

@@ -11,7 +11,7 @@ namespace {
 /// Stands for an element of a shape that is computed.
 constexpr int64_t computed = -2;
 
-/// A shape operand with the batch, or a multiple of it, as a number.
+/// A shape, or a slice's ends, with the batch, or a multiple of it, as a number.
 struct FixedShape {
   int node;
   int operand;
@@ -63,9 +63,10 @@ class BatchTracker {
 
   bool carries(const ModelNode& reader, int source) const {
     static const std::set<std::string_view> measures{"Shape", "ShapeN", "Size", "Rank"};
+    static const std::set<std::string_view> views{"Reshape", "Slice", "StridedSlice"};
     const auto data = index_.find(reader.inputs.front());
     return !measures.contains(reader.op) &&
-           (reader.op != "Reshape" || (data && data->node == source));
+           (!views.contains(reader.op) || (data && data->node == source));
   }
 
   int axis_after(int number, Place place) {
@@ -90,8 +91,33 @@ class BatchTracker {
       note_shape(number, 1, place);
     } else if (node.op == "Conv2DBackpropInput" || node.op == "Conv3DBackpropInputV2") {
       note_shape(number, 0, place);
+    } else if (model_.dialect == Dialect::tensorflow && node.inputs.size() > 2 &&
+               (node.op == "Slice" || node.op == "StridedSlice")) {
+      note_slice(number, place);
     }
     return place.axis;
+  }
+
+  /// Whether the input was written for any batch.
+  bool was_open(Place place) const {
+    return declared_extents(model_.nodes[place.input]).value_or(Extents{0})[0] < 0;
+  }
+
+  /// A slice that takes the whole batch by its size.
+  void note_slice(int number, Place place) {
+    const ModelNode& node = model_.nodes[number];
+    const auto mask = [&](const char* name) { return attribute_or<int64_t>(node, name, 0); };
+    const Extents begins = integers_behind(model_, index_, node.inputs[1]).value_or(Extents{});
+    FixedShape ends{.node = number, .operand = 2, .axis = place.axis, .input = place.input};
+    read_elements(node.inputs[2], ends);
+    if (was_open(place) || place.axis >= std::min(count_of(begins), count_of(ends.elements))) {
+      return;
+    }
+    const bool has_end = mask("ellipsis_mask") == 0 && mask("new_axis_mask") == 0 &&
+                         ((mask("end_mask") | mask("shrink_axis_mask")) >> place.axis) % 2 == 0;
+    if (has_end && begins[place.axis] == 0 && ends.elements[place.axis] == batch_) {
+      fixed_.push_back(std::move(ends));
+    }
   }
 
   void note_shape(int number, int operand, Place place) {
@@ -103,9 +129,7 @@ class BatchTracker {
         extent > 0 && (place.axis == 0 ? extent % batch_ == 0 : extent == batch_);
     const bool is_rigid =
         std::ranges::all_of(elements, [](int64_t element) { return element > 0; });
-    // It was written for any batch, and works for any.
-    const bool was_open = declared_extents(model_.nodes[place.input]).value_or(Extents{0})[0] < 0;
-    if (was_open && !is_rigid && extent != 1) {
+    if (was_open(place) && !is_rigid && extent != 1) {
       return;
     }
     if (is_spelled || (is_rigid && place.axis > 0 && !elements.empty())) {
@@ -176,7 +200,8 @@ const ModelNode* node_that_fixes_batch(const ModelGraph& model, int64_t batch) {
 void free_batch(ModelGraph& model) {
   const int64_t batch = declared_batch(model);
   NodeMaker maker(model);
-  for (const FixedShape& shape : BatchTracker(model, batch).run()) {
+  const std::vector<FixedShape> shapes = BatchTracker(model, batch).run();
+  for (const FixedShape& shape : shapes) {
     ModelNode& node = model.nodes[shape.node];
     if (shape.axis < 0) {
       throw error("cannot tell where the batch lies in the shape {}", shape.elements)
@@ -185,9 +210,16 @@ void free_batch(ModelGraph& model) {
     }
     node.inputs[shape.operand] = freed_shape(model, shape, batch, maker);
   }
+  const auto declares_batch = [&](const ModelNode& node) {
+    return BatchTracker::has_batch(node, batch) &&
+           declared_extents(node).value_or(Extents{0})[0] == batch;
+  };
+  const bool was_fixed = !shapes.empty() || std::ranges::any_of(model.nodes, declares_batch);
   for (ModelNode& node : model.nodes) {
-    if (BatchTracker::has_batch(node, batch) &&
-        declared_extents(node).value_or(Extents{0})[0] == batch) {
+    if (was_fixed && BatchTracker::has_batch(node, batch)) {
+      node.attributes.try_emplace(exported_batch, batch);
+    }
+    if (declares_batch(node)) {
       std::get<DeclaredShape>(node.attributes.at("shape")).axes.front() = {};
     }
   }

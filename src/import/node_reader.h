@@ -53,7 +53,7 @@ class NodeReader {
 
   template <typename T>
   T attribute_or(std::string_view name, const T& otherwise) const {
-    return has_attribute(name) ? attribute<T>(name) : otherwise;
+    return tenon::attribute_or(node_, name, otherwise);
   }
 
   /// A truth value, which ONNX stores as an integer.

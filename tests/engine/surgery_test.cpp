@@ -85,6 +85,17 @@ TEST(Surgery, InsertsBypassesRenamesAndRemoves) {
   EXPECT_EQ(model.node_names(), (Names{"x", "squared", "one", "shifted"}));
 }
 
+TEST(Surgery, TheReadersOfABypassedNodeStayInItsBranch) {
+  Model model = Model::parse(
+      tf::placeholder("x", {2}) + tf::reals("zero", {}, {0}) + tf::integer("axis", 0) +
+      tf::node("sum", "Sum", {"x", "axis"}) + tf::node("is_low", "Less", {"sum", "zero"}) +
+      tf::node("fork", "Switch", {"x", "is_low"}) + tf::node("pivot", "Identity", {"fork:1"}) +
+      tf::node("guarded", "Identity", {"x", "^pivot"}) + tf::node("low", "Neg", {"guarded"}) +
+      tf::node("high", "Square", {"fork"}) + tf::node("y", "Merge", {"low", "high"}));
+  model.bypass("guarded");
+  EXPECT_EQ(values_of(model), (Reals{1, 9}));
+}
+
 TEST(Surgery, CollapsesAScopeWithAPortForEachTensorThatLeavesIt) {
   Model model = small_model();
   EXPECT_EQ(model.collapse({"block/"}, {"both", "Unpack", {}, {{"num", int64_t{2}}}}),
@@ -162,6 +173,47 @@ TEST(Surgery, FollowsTheBatchThroughATransposeOrSaysThatItCannot) {
   EXPECT_EQ(result_of(model, "y", {{"x", counting({3, 2, 4})}}).shape(), (Extents{2, 3, 2, 2}));
   EXPECT_THAT(error_of([&] { time_major({2, 4}).free_batch(); }),
               HasSubstr("node 'y' (Reshape): cannot tell where the batch lies"));
+}
+
+TEST(Surgery, FreesABatchThatSlicesSpellOut) {
+  for (const int64_t batch : {1, 2}) {
+    Model model = Model::parse(tf::placeholder("x", {batch, 3}) + tf::integers("from", {0, 1}) +
+                               tf::integers("to", {batch, 2}) + tf::integers("by", {1, 1}) +
+                               tf::node("middle", "StridedSlice", {"x", "from", "to", "by"}) +
+                               tf::node("last_two", "Slice", {"x", "from", "to"}) +
+                               tf::node("y", "Add", {"middle", "last_two"}));
+    model.free_batch();
+    EXPECT_EQ(result_of(model, "y", {{"x", counting({3, 3})}}),
+              Tensor::from<float>({3, 2}, {2, 3, 8, 9, 14, 15}));
+  }
+}
+
+TEST(Surgery, RefusesAFreedBatchWhoseExamplesWouldMix) {
+  const std::string start = tf::placeholder("x", {1, 6}) + tf::integers("both", {0, 1});
+  const std::string first_row = tf::integer("zero", 0) + tf::node("first", "Gather", {"x", "zero"});
+  for (const std::string& body :
+       {tf::node("mean", "Mean", {"x", "both"}) + tf::node("y", "Sub", {"x", "mean"}),
+        first_row + tf::node("y", "Add", {"x", "first"}),
+        first_row + tf::node("y", "Neg", {"first"}),
+        tf::node("y", "MatMul", {"x", "x"}, {{"transpose_a", "b: true"}}),
+        tf::node("least", "Min", {"x", "both"}) + tf::node("sign", "Sign", {"least"}) +
+            tf::node("y", "Mul", {"x", "sign"}),
+        tf::integers("pairs", {3, 2}) + tf::node("rows", "Reshape", {"x", "pairs"}) +
+            tf::integer("axis", 0) + tf::node("y", "Cumsum", {"rows", "axis"})}) {
+    Model model = Model::parse(start + body);
+    model.set_outputs({"y"});
+    model.free_batch();
+    for (const Model& copy : {model, Model::parse(model.serialize(ModelFormat::uff)),
+                              Model::parse(model.serialize(ModelFormat::graph_def))}) {
+      EXPECT_THAT(error_of([&] { build(copy, quick_options()); }),
+                  HasSubstr("the output 'y' would mix or drop examples"))
+          << body;
+    }
+    EXPECT_THROW(model.serialize(ModelFormat::onnx), Error);
+    // Only the outputs that are asked for count.
+    model.add({"z", "Neg", {"x"}});
+    EXPECT_EQ(result_of(model, "z", {{"x", counting({3, 6})}}).shape(), (Extents{3, 6}));
+  }
 }
 
 TEST(Surgery, ASavedModelHasTheEditsAndKeepsWhatTenonCannotRead) {

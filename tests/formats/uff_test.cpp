@@ -248,6 +248,14 @@ TEST(Uff, AnotherBatchThanAReshapeSpellsOutMustBeAskedFor) {
   EXPECT_EQ(run(model, inputs).at("y"), counting({3, 2}));
 }
 
+TEST(Uff, AnotherBatchThanOneMustKeepItsExamplesApart) {
+  const Model model =
+      uff(input({1, 2}) +
+          node("y", "Reduce", {"x"}, {{"func", "s: 'sum'"}, {"axes", "i_list { val: [0, 1] }"}}));
+  EXPECT_EQ(run(model, {{"x", counting({1, 2})}}).at("y").to_vector<float>().front(), 1);
+  EXPECT_THAT(error_of([&] { run(model, {{"x", counting({3, 2})}}); }), HasSubstr("would mix"));
+}
+
 TEST(Uff, AnImagePluginWorksOnTheAxesThatItsNeighboursHave) {
   const std::string identity = reals("k", {1, 1, 1, 1}, {1});
   const auto resize = [](const std::string& id, const std::string& image) {

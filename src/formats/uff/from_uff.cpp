@@ -9,86 +9,63 @@
 namespace tenon {
 namespace {
 
-/// One node's fields.
-class Fields {
- public:
-  explicit Fields(ModelNode node) : node_(std::move(node)) {}
+// These read a node as the file has it, whose attributes are UFF's fields.
 
-  bool has(std::string_view name) const { return node_.attributes.contains(name); }
+double real_field(const ModelNode& fields, std::string_view name) {
+  const auto* const whole = fields.find_attribute<int64_t>(name);
+  return whole != nullptr ? static_cast<double>(*whole) : required_attribute<double>(fields, name);
+}
 
-  template <typename T>
-  const T& get(std::string_view name) const {
-    return required_attribute<T>(node_, name);
+std::string order_of(const ModelNode& fields, std::size_t operand, const char* otherwise) {
+  const Names orders = attribute_or(fields, operand_orders, Names{});
+  return operand < orders.size() ? orders[operand] : otherwise;
+}
+
+bool is_channels_last(const ModelNode& fields) {
+  const std::string image = order_of(fields, 0, "0+1");
+  if (image != "0+1" && image != "01+" && image != "01") {
+    throw error("its image is neither channels-first nor channels-last");
   }
+  return image != "01+";
+}
 
-  template <typename T>
-  T get(std::string_view name, const T& otherwise) const {
-    return has(name) ? get<T>(name) : otherwise;
+/// A list for `rank` spatial axes, with `neutral` for the batch, the channels and what is left out.
+Extents per_axis(const ModelNode& fields, std::string_view name, std::size_t rank,
+                 int64_t neutral) {
+  Extents values = attribute_or(fields, name, Extents{});
+  if (!values.empty() && values.size() != rank) {
+    throw error("its {} is {}; expected {} entries", name, values, rank);
   }
+  values.resize(rank, neutral);
+  values.insert(is_channels_last(fields) ? values.end() : values.begin(), neutral);
+  values.insert(values.begin(), neutral);
+  return values;
+}
 
-  double real(std::string_view name) const {
-    const auto* const whole = node_.find_attribute<int64_t>(name);
-    return whole != nullptr ? static_cast<double>(*whole) : get<double>(name);
+bool pads_to_same(const ModelNode& fields) {
+  const auto mode = attribute_or<std::string>(fields, "implicit_padding", "");
+  if (!mode.empty() && mode != "same") {
+    throw error("the implicit padding '{}' is not known", mode);
   }
+  return !mode.empty();
+}
 
-  std::string order(std::size_t operand, const char* otherwise) const {
-    const Names orders = get(operand_orders, Names{});
-    return operand < orders.size() ? orders[operand] : otherwise;
+/// A pair for each axis. Empty if there is none.
+Extents explicit_padding(const ModelNode& fields, std::size_t rank) {
+  const Extents amounts = per_axis(fields, "padding", rank, 0);
+  Extents pairs;
+  for (const int64_t amount : amounts) {
+    pairs.insert(pairs.end(), 2, amount);
   }
+  return pads_to_same(fields) || amounts == Extents(rank + 2, 0) ? Extents{} : pairs;
+}
 
-  bool is_channels_last() const {
-    const std::string image = order(0, "0+1");
-    if (image != "0+1" && image != "01+" && image != "01") {
-      throw error("its image is neither channels-first nor channels-last");
-    }
-    return image != "01+";
-  }
-
-  /// A list with an entry for each of `rank` spatial axes, or none.
-  Extents spatial(std::string_view name, std::size_t rank, int64_t otherwise) const {
-    Extents values = get(name, Extents{});
-    if (!values.empty() && values.size() != rank) {
-      throw error("its {} is {}; expected {} entries", name, values, rank);
-    }
-    values.resize(rank, otherwise);
-    return values;
-  }
-
-  /// With entries for the batch and the channels too.
-  Extents per_axis(Extents values, int64_t others) const {
-    values.insert(is_channels_last() ? values.end() : values.begin(), others);
-    values.insert(values.begin(), others);
-    return values;
-  }
-
-  /// A pair for each axis. Empty if there is no explicit padding.
-  Extents padding(std::size_t rank) const {
-    const Extents amounts = per_axis(spatial("padding", rank, 0), 0);
-    Extents pairs;
-    for (const int64_t amount : amounts) {
-      pairs.insert(pairs.end(), 2, amount);
-    }
-    return pads_to_same() || amounts == Extents(rank + 2, 0) ? Extents{} : pairs;
-  }
-
-  bool pads_to_same() const {
-    const auto mode = get<std::string>("implicit_padding", "");
-    if (!mode.empty() && mode != "same") {
-      throw error("the implicit padding '{}' is not known", mode);
-    }
-    return !mode.empty();
-  }
-
-  AttributeMap window(std::size_t rank) const {
-    const std::string letters = rank == 3 ? "DHW" : "HW";
-    return {{"data_format", is_channels_last() ? "N" + letters + "C" : "NC" + letters},
-            {"strides", per_axis(spatial("strides", rank, 1), 1)},
-            {"padding", std::string(pads_to_same() ? "SAME" : "VALID")}};
-  }
-
- private:
-  ModelNode node_;
-};
+AttributeMap window_attributes(const ModelNode& fields, std::size_t rank) {
+  const std::string letters = rank == 3 ? "DHW" : "HW";
+  return {{"data_format", is_channels_last(fields) ? "N" + letters + "C" : "NC" + letters},
+          {"strides", per_axis(fields, "strides", rank, 1)},
+          {"padding", std::string(pads_to_same(fields) ? "SAME" : "VALID")}};
+}
 
 std::string function_op(const std::string& op, const std::string& function) {
   for (const UffFunction& row : uff_functions) {
@@ -98,6 +75,11 @@ std::string function_op(const std::string& op, const std::string& function) {
     }
   }
   return fmt::format("{} '{}'", op, function);
+}
+
+/// An empty list stands for an unknown rank, not for a scalar.
+DeclaredShape listed_shape(const Extents& extents) {
+  return declared_shape(extents.empty() ? std::nullopt : std::optional(extents));
 }
 
 class Translator {
@@ -121,7 +103,7 @@ class Translator {
   }
 
  private:
-  using Rule = void (Translator::*)(ModelNode&, const Fields&);
+  using Rule = void (Translator::*)(ModelNode&, const ModelNode&);
 
   struct CoreOp {
     /// Any more are control inputs, which lost their mark. Negative for any number.
@@ -173,7 +155,7 @@ class Translator {
         throw error("it has {} inputs, which are too few", node.inputs.size());
       }
       node.inputs.resize(operands < 0 ? node.inputs.size() : operands);
-      const Fields fields({.attributes = std::exchange(node.attributes, {})});
+      const ModelNode fields{.attributes = std::exchange(node.attributes, {})};
       if (rule != nullptr) {
         (this->*rule)(node, fields);
       }
@@ -185,8 +167,7 @@ class Translator {
     node.inputs.clear();
     node.attributes.try_emplace("dtype", DataType::f32);
     if (const auto* const extents = node.find_attribute<Extents>("shape")) {
-      node.attributes["shape"] =
-          declared_shape(extents->empty() ? std::nullopt : std::optional(*extents));
+      node.attributes["shape"] = listed_shape(*extents);
     }
     node.attributes[loose_shape] = std::string();
   }
@@ -195,8 +176,7 @@ class Translator {
     node.op.erase(0, 1);
     for (const char* const name : {"shape", "element_shape"}) {
       if (const auto* const extents = is_lossy_ ? node.find_attribute<Extents>(name) : nullptr) {
-        node.attributes[name] =
-            declared_shape(extents->empty() ? std::nullopt : std::optional(*extents));
+        node.attributes[name] = listed_shape(*extents);
       }
     }
   }
@@ -220,7 +200,7 @@ class Translator {
   }
 
   // NOLINTBEGIN(readability-convert-member-functions-to-static): the table holds members
-  void mark_output(ModelNode& node, const Fields&) {
+  void mark_output(ModelNode& node, const ModelNode&) {
     for (const std::string& output : node.inputs) {
       if (std::ranges::count(model_.outputs, output) == 0) {
         model_.outputs.push_back(output);
@@ -229,54 +209,55 @@ class Translator {
     model_.output_keys[node.name] = node.inputs.front();
   }
 
-  void function(ModelNode& node, const Fields& fields) {
-    node.op = function_op(node.op, fields.get<std::string>("func"));
+  void function(ModelNode& node, const ModelNode& fields) {
+    node.op = function_op(node.op, required_attribute<std::string>(fields, "func"));
   }
 
-  void axis_operand(ModelNode& node, const Fields& fields) {
-    node.inputs.push_back(maker_.integer(node.name, fields.get<int64_t>("axis", 0)));
+  void axis_operand(ModelNode& node, const ModelNode& fields) {
+    node.inputs.push_back(maker_.integer(node.name, attribute_or<int64_t>(fields, "axis", 0)));
   }
 
-  void position(ModelNode& node, const Fields& fields) {
+  void position(ModelNode& node, const ModelNode& fields) {
     axis_operand(node, fields);
     node.attributes["output_type"] = DataType::i64;
   }
 
-  void shape(ModelNode& node, const Fields&) { node.attributes["out_type"] = DataType::i32; }
+  void shape(ModelNode& node, const ModelNode&) { node.attributes["out_type"] = DataType::i32; }
 
-  void concat(ModelNode& node, const Fields& fields) {
+  void concat(ModelNode& node, const ModelNode& fields) {
     node.op = "ConcatV2";
     const bool joins_custom = std::ranges::any_of(node.inputs, [&](const std::string& name) {
       const std::optional<TensorReference> tensor = index_.find(name);
       return tensor && is_custom_[tensor->node];
     });
-    if (fields.has(joins_all_results) || (is_lossy_ && joins_custom)) {
-      node.attributes["axis"] = fields.get<int64_t>("axis");
+    if (fields.attributes.contains(joins_all_results) || (is_lossy_ && joins_custom)) {
+      node.attributes["axis"] = required_attribute<int64_t>(fields, "axis");
     } else {
       axis_operand(node, fields);
     }
   }
 
-  void stack(ModelNode& node, const Fields& fields) {
+  void stack(ModelNode& node, const ModelNode& fields) {
     node.op = "Pack";
-    node.attributes["axis"] = fields.get<int64_t>("axis", 0);
+    node.attributes["axis"] = attribute_or<int64_t>(fields, "axis", 0);
   }
 
-  void squeeze(ModelNode& node, const Fields& fields) {
-    node.attributes["squeeze_dims"] = fields.get("axes", Extents{});
+  void squeeze(ModelNode& node, const ModelNode& fields) {
+    node.attributes["squeeze_dims"] = attribute_or(fields, "axes", Extents{});
   }
 
-  void transpose(ModelNode& node, const Fields& fields) {
-    node.inputs.push_back(maker_.integers(node.name, fields.get<Extents>("permutation")));
+  void transpose(ModelNode& node, const ModelNode& fields) {
+    node.inputs.push_back(
+        maker_.integers(node.name, required_attribute<Extents>(fields, "permutation")));
   }
 
-  void strided_slice(ModelNode& node, const Fields& fields) {
+  void strided_slice(ModelNode& node, const ModelNode& fields) {
     for (const char* const mask : {"begin_mask", "end_mask", "shrink_axis_mask"}) {
-      node.attributes[mask] = fields.get<int64_t>(mask, 0);
+      node.attributes[mask] = attribute_or<int64_t>(fields, mask, 0);
     }
   }
 
-  void flatten(ModelNode& node, const Fields&) {
+  void flatten(ModelNode& node, const ModelNode&) {
     const std::string batch = maker_.extents(node.name, node.inputs[0], {0});
     node.op = "Reshape";
     node.inputs.push_back(
@@ -285,7 +266,7 @@ class Translator {
   }
 
   /// For TensorRT a 0 copied the input's extent, and no file of its time means an empty tensor.
-  void reshape(ModelNode& node, const Fields&) {
+  void reshape(ModelNode& node, const ModelNode&) {
     const Extents target = integers_behind(model_, index_, node.inputs[1]).value_or(Extents{});
     if (!is_lossy_ || std::ranges::count(target, 0) == 0) {
       return;
@@ -302,48 +283,48 @@ class Translator {
     node.inputs[1] = maker_.add(node.name, "Add", {maker_.integers(node.name, target), copied});
   }
 
-  void reduce(ModelNode& node, const Fields& fields) {
+  void reduce(ModelNode& node, const ModelNode& fields) {
     function(node, fields);
-    node.inputs.push_back(maker_.integers(node.name, fields.get("axes", Extents{})));
-    if (fields.has("keepdims")) {
-      node.attributes["keep_dims"] = fields.get<bool>("keepdims");
+    node.inputs.push_back(maker_.integers(node.name, attribute_or(fields, "axes", Extents{})));
+    if (fields.attributes.contains("keepdims")) {
+      node.attributes["keep_dims"] = required_attribute<bool>(fields, "keepdims");
     }
   }
 
-  void product(ModelNode& node, const Fields& fields) {
+  void product(ModelNode& node, const ModelNode& fields) {
     node.op = "MatMul";
-    node.attributes = {{"transpose_a", fields.order(0, "01") == "10"},
-                       {"transpose_b", fields.order(1, "10") == "01"}};
+    node.attributes = {{"transpose_a", order_of(fields, 0, "01") == "10"},
+                       {"transpose_b", order_of(fields, 1, "10") == "01"}};
   }
 
-  void leaky_relu(ModelNode& node, const Fields& fields) {
-    node.attributes["alpha"] = fields.real("alpha");
+  void leaky_relu(ModelNode& node, const ModelNode& fields) {
+    node.attributes["alpha"] = real_field(fields, "alpha");
   }
 
-  void response_norm(ModelNode& node, const Fields& fields) {
-    node.attributes = {{"depth_radius", fields.get<int64_t>("window_size")},
-                       {"alpha", fields.real("alpha")},
-                       {"beta", fields.real("beta")},
-                       {"bias", fields.real("k")}};
+  void response_norm(ModelNode& node, const ModelNode& fields) {
+    node.attributes = {{"depth_radius", required_attribute<int64_t>(fields, "window_size")},
+                       {"alpha", real_field(fields, "alpha")},
+                       {"beta", real_field(fields, "beta")},
+                       {"bias", real_field(fields, "k")}};
   }
 
   /// A graph that was frozen in training mode has no mean.
-  void batch_norm(ModelNode& node, const Fields& fields) {
+  void batch_norm(ModelNode& node, const ModelNode& fields) {
     const StoredTensor* const mean = constant_behind(model_, index_, node.inputs[3]);
     node.op = "FusedBatchNorm";
-    node.attributes = {{"data_format", std::string(fields.is_channels_last() ? "NHWC" : "NCHW")},
-                       {"epsilon", fields.real("epsilon")},
+    node.attributes = {{"data_format", std::string(is_channels_last(fields) ? "NHWC" : "NCHW")},
+                       {"epsilon", real_field(fields, "epsilon")},
                        {"is_training", mean != nullptr && mean->shape == Extents{0}}};
   }
 
   /// Explicit padding was a Pad of its own in the source, so its zeros take part.
-  void pool(ModelNode& node, const Fields& fields) {
-    const std::size_t rank = fields.get<Extents>("kernel").size() == 3 ? 3 : 2;
+  void pool(ModelNode& node, const ModelNode& fields) {
+    const std::size_t rank = required_attribute<Extents>(fields, "kernel").size() == 3 ? 3 : 2;
     function(node, fields);
     node.op += rank == 3 ? "3D" : "";
-    node.attributes = fields.window(rank);
-    node.attributes["ksize"] = fields.per_axis(fields.spatial("kernel", rank, 1), 1);
-    if (const Extents pairs = fields.padding(rank); !pairs.empty()) {
+    node.attributes = window_attributes(fields, rank);
+    node.attributes["ksize"] = per_axis(fields, "kernel", rank, 1);
+    if (const Extents pairs = explicit_padding(fields, rank); !pairs.empty()) {
       const Tensor amounts = Tensor::from({count_of(pairs) / 2, 2}, pairs).cast(DataType::i32);
       node.inputs[0] =
           maker_.add(node.name, "Pad", {node.inputs[0], maker_.constant(node.name, amounts)});
@@ -351,22 +332,23 @@ class Translator {
   }
   // NOLINTEND(readability-convert-member-functions-to-static)
 
-  void conv(ModelNode& node, const Fields& fields) {
+  void conv(ModelNode& node, const ModelNode& fields) {
     const bool is_transposed = node.op == "ConvTranspose";
     const char* const wanted = is_transposed ? "+01" : "+10";
-    const std::string order = fields.order(1, wanted);
+    const std::string order = order_of(fields, 1, wanted);
     const StoredTensor* const kernel = constant_behind(model_, index_, node.inputs[1]);
-    const bool is_solid = kernel != nullptr ? kernel->shape.size() == 5
-                                            : fields.get("strides", Extents{}).size() == 3;
+    const bool is_solid = kernel != nullptr
+                              ? kernel->shape.size() == 5
+                              : attribute_or(fields, "strides", Extents{}).size() == 3;
     const int rank = is_solid ? 3 : 2;
     const Extents axes = kernel_axes(order, wanted, rank);
     if (!std::ranges::is_sorted(axes)) {
       node.inputs[1] =
           maker_.add(node.name, "Transpose", {node.inputs[1], maker_.integers(node.name, axes)});
     }
-    node.attributes = fields.window(rank);
-    node.attributes["dilations"] = fields.per_axis(fields.spatial("dilation", rank, 1), 1);
-    if (const Extents pairs = fields.padding(rank); !pairs.empty()) {
+    node.attributes = window_attributes(fields, rank);
+    node.attributes["dilations"] = per_axis(fields, "dilation", rank, 1);
+    if (const Extents pairs = explicit_padding(fields, rank); !pairs.empty()) {
       node.attributes["padding"] = std::string("EXPLICIT");
       node.attributes["explicit_paddings"] = pairs;
     }
@@ -376,7 +358,7 @@ class Translator {
       return;
     }
     // A depthwise kernel has all the channels, and a grouped one only those of one group.
-    const auto groups = fields.get<int64_t>("number_groups", 1);
+    const auto groups = attribute_or<int64_t>(fields, "number_groups", 1);
     const bool is_depthwise =
         groups > 1 &&
         (kernel == nullptr || (kernel->shape.size() == 4 && kernel->shape[axes[2]] == groups));

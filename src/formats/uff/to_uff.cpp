@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/edit.h"
+#include "formats/free_batch.h"
 #include "formats/uff/functions.h"
 #include "formats/uff/uff.h"
 
@@ -55,11 +56,6 @@ class Translator {
   }
 
  private:
-  template <typename T>
-  T get(std::string_view name, const T& otherwise) const {
-    return node_.attributes.contains(name) ? required_attribute<T>(node_, name) : otherwise;
-  }
-
   /// The node must have `operands` inputs, and keeps the first `kept`.
   Core make(std::string_view op, int operands, int kept, AttributeMap fields = {}) const {
     if (count_of(node_.inputs) != operands) {
@@ -80,16 +76,22 @@ class Translator {
     if (!values || (!is_list && values->size() != 1)) {
       return std::nullopt;
     }
+    // What a constant waits for puts it in a loop, which a field cannot say.
+    if (!model_.nodes[index_.find(node_.inputs.back())->node].controls.empty()) {
+      return std::nullopt;
+    }
     fields[name] = is_list ? AttributeValue(*values) : AttributeValue(values->front());
     return make(op, operands, operands - 1, std::move(fields));
   }
 
-  bool is_channels_last() const { return !get<std::string>("data_format", "").starts_with("NC"); }
+  bool is_channels_last() const {
+    return !attribute_or<std::string>(node_, "data_format", "").starts_with("NC");
+  }
   std::string image_order() const { return is_channels_last() ? "0+1" : "01+"; }
 
   /// Adds an attribute's spatial entries. Returns whether the others are 1.
   bool add_spatial(AttributeMap& fields, const char* field, const char* attribute) const {
-    const Extents all = get(attribute, Extents(4, 1));
+    const Extents all = attribute_or(node_, attribute, Extents(4, 1));
     const int first = is_channels_last() ? 1 : 2;
     if (all.size() != 4 || all[0] != 1 || all[is_channels_last() ? 3 : 1] != 1) {
       return false;
@@ -99,7 +101,7 @@ class Translator {
   }
 
   Core windowed(std::string_view op, int operands, Names orders, AttributeMap fields = {}) const {
-    const auto padding = get<std::string>("padding", "");
+    const auto padding = attribute_or<std::string>(node_, "padding", "");
     orders.insert(orders.begin(), image_order());
     fields[operand_orders] = orders;
     if (padding == "SAME") {
@@ -118,7 +120,7 @@ class Translator {
       return windowed(row.op, 1, {}, fields);
     }
     if (row.op == "Reduce") {
-      fields["keepdims"] = get("keep_dims", false);
+      fields["keepdims"] = attribute_or(node_, "keep_dims", false);
       return with_field(row.op, 2, "axes", true, fields);
     }
     const int operands = row.op == "Binary" ? 2 : 1;
@@ -129,9 +131,12 @@ class Translator {
     const Extents extents = declared_extents(node_).value_or(Extents{});
     const bool is_scalar = declared_extents(node_) == Extents{};
     const auto type = node_.attributes.find("dtype");
-    return make("Input", 0, 0,
-                {{"dtype", type != node_.attributes.end() ? type->second : DataType::f32},
-                 {"shape", is_scalar ? AttributeValue(declared_shape(extents)) : extents}});
+    AttributeMap fields{{"dtype", type != node_.attributes.end() ? type->second : DataType::f32},
+                        {"shape", is_scalar ? AttributeValue(declared_shape(extents)) : extents}};
+    if (const auto* const batch = node_.find_attribute<int64_t>(exported_batch)) {
+      fields[exported_batch] = *batch;
+    }
+    return make("Input", 0, 0, fields);
   }
 
   Core constant() const {
@@ -148,13 +153,17 @@ class Translator {
   Core expand_dims() const { return with_field("ExpandDims", 2, "axis", false); }
   Core transpose() const { return with_field("Transpose", 2, "permutation", true); }
   Core conv() const { return windowed("Conv", 2, {"+10"}); }
-  Core leaky_relu() const { return make("LeakyRelu", 1, 1, {{"alpha", get("alpha", 0.2)}}); }
+  Core leaky_relu() const {
+    return make("LeakyRelu", 1, 1, {{"alpha", attribute_or(node_, "alpha", 0.2)}});
+  }
 
   Core bias_add() const {
     return is_channels_last() ? make("Binary", 2, 2, {{"func", std::string("add")}}) : std::nullopt;
   }
 
-  Core squeeze() const { return make("Squeeze", 1, 1, {{"axes", get("squeeze_dims", Extents{})}}); }
+  Core squeeze() const {
+    return make("Squeeze", 1, 1, {{"axes", attribute_or(node_, "squeeze_dims", Extents{})}});
+  }
 
   Core softmax() const {
     return make("Softmax", 1, 1, {{"axis", int64_t{0}}, {operand_orders, Names{"0+1"}}});
@@ -162,15 +171,16 @@ class Translator {
 
   Core stack() const {
     const int count = count_of(node_.inputs);
-    return make("Stack", count, count, {{"axis", get<int64_t>("axis", 0)}});
+    return make("Stack", count, count, {{"axis", attribute_or<int64_t>(node_, "axis", 0)}});
   }
 
   Core shape() const {
-    return get("out_type", DataType::i32) == DataType::i32 ? make("Shape", 1, 1) : std::nullopt;
+    return attribute_or(node_, "out_type", DataType::i32) == DataType::i32 ? make("Shape", 1, 1)
+                                                                           : std::nullopt;
   }
 
   Core position() const {
-    const bool is_wide = get("output_type", DataType::i64) == DataType::i64;
+    const bool is_wide = attribute_or(node_, "output_type", DataType::i64) == DataType::i64;
     return is_wide ? with_field(node_.op, 2, "axis", false) : std::nullopt;
   }
 
@@ -183,46 +193,48 @@ class Translator {
   }
 
   Core gather() const {
-    AttributeMap fields{{"params_dtype", get("Tparams", DataType::f32)},
-                        {"indices_dtype", get("Tindices", DataType::i32)}};
+    AttributeMap fields{{"params_dtype", attribute_or(node_, "Tparams", DataType::f32)},
+                        {"indices_dtype", attribute_or(node_, "Tindices", DataType::i32)}};
     if (node_.op == "Gather") {
       fields["validate_indices"] = true;
       return make("Gather", 2, 2, fields);
     }
-    return get<int64_t>("batch_dims", 0) == 0 ? with_field("GatherV2", 3, "axis", false, fields)
-                                              : std::nullopt;
+    return attribute_or<int64_t>(node_, "batch_dims", 0) == 0
+               ? with_field("GatherV2", 3, "axis", false, fields)
+               : std::nullopt;
   }
 
   Core strided_slice() const {
     AttributeMap fields;
     for (const char* const mask : {"begin_mask", "end_mask", "shrink_axis_mask"}) {
-      fields[mask] = get<int64_t>(mask, 0);
+      fields[mask] = attribute_or<int64_t>(node_, mask, 0);
     }
-    const bool is_plain =
-        get<int64_t>("ellipsis_mask", 0) == 0 && get<int64_t>("new_axis_mask", 0) == 0;
+    const bool is_plain = attribute_or<int64_t>(node_, "ellipsis_mask", 0) == 0 &&
+                          attribute_or<int64_t>(node_, "new_axis_mask", 0) == 0;
     return is_plain ? make("StridedSlice", 4, 4, fields) : std::nullopt;
   }
 
   Core product() const {
-    const Names orders{get("transpose_a", false) ? "10" : "01",
-                       get("transpose_b", false) ? "01" : "10"};
+    const Names orders{attribute_or(node_, "transpose_a", false) ? "10" : "01",
+                       attribute_or(node_, "transpose_b", false) ? "01" : "10"};
     return make("FullyConnected", 2, 2, {{operand_orders, orders}});
   }
 
   Core response_norm() const {
     return make("LRN", 1, 1,
                 {{operand_orders, Names{"0+1"}},
-                 {"window_size", get<int64_t>("depth_radius", 5)},
-                 {"alpha", get("alpha", 1.0)},
-                 {"beta", get("beta", 0.5)},
-                 {"k", get("bias", 1.0)}});
+                 {"window_size", attribute_or<int64_t>(node_, "depth_radius", 5)},
+                 {"alpha", attribute_or(node_, "alpha", 1.0)},
+                 {"beta", attribute_or(node_, "beta", 0.5)},
+                 {"k", attribute_or(node_, "bias", 1.0)}});
   }
 
   Core batch_norm() const {
     const AttributeMap fields{{operand_orders, Names{image_order()}},
-                              {"epsilon", get("epsilon", 1e-4)}};
-    const bool is_planar = get<std::string>("data_format", "NHWC").size() == 4;
-    return get("is_training", true) || !is_planar ? std::nullopt : make("BatchNorm", 5, 5, fields);
+                              {"epsilon", attribute_or(node_, "epsilon", 1e-4)}};
+    const bool is_planar = attribute_or<std::string>(node_, "data_format", "NHWC").size() == 4;
+    return attribute_or(node_, "is_training", true) || !is_planar ? std::nullopt
+                                                                  : make("BatchNorm", 5, 5, fields);
   }
 
   Core depthwise() const {
