@@ -70,6 +70,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
         build_plugins(folder)
+        # Without its kernel the plugin would run on the host, and pass.
+        has_kernel = b".nv_fatbin" in (folder / "libdistances.so").read_bytes()
+        assert has_kernel or options.device == "cpu", "the CUDA kernel needs nvcc"
 
         table = np.arange(18, dtype=np.float32).reshape(3, 6)
         parts = dict(zip(["output", "output:1", "output:2"], np.split(table, 3, 1), strict=True))

@@ -1,4 +1,4 @@
-// TensorRT's conventions for the inputs of a UFF model, for `tenon trtexec` and `tenon.compat`.
+// The conventions of TensorRT's tools, for `tenon convert`, `tenon trtexec` and `tenon.compat`.
 #pragma once
 
 #include <string>
@@ -7,6 +7,11 @@
 #include "tenon/model.h"
 
 namespace tenon {
+
+/// Marks outputs and cuts at inputs, as convert-to-uff's -O and -I do. An output is a name, or a
+/// node's place: from 1, or negative from the end. An input is "NAME,NEW_NAME,DTYPE,D0,D1...".
+void select_uff_nodes(Model& model, const std::vector<std::string>& outputs,
+                      const std::vector<std::string>& inputs);
 
 /// An input as TensorRT's UffParser was told of it.
 struct UffInput {
@@ -17,8 +22,8 @@ struct UffInput {
   bool is_nhwc = false;
 };
 
-/// Makes each input take an open batch and then its extents. A transpose or a reshape at the
-/// graph's edge turns that into what the model's author declared.
-void register_uff_inputs(Model& model, const std::vector<UffInput>& inputs);
+/// Makes each input take a batch of up to `max_batch`, and then its extents. A transpose or a
+/// reshape at the graph's edge turns that into what the model's author declared.
+void register_uff_inputs(Model& model, const std::vector<UffInput>& inputs, std::int64_t max_batch);
 
 }  // namespace tenon

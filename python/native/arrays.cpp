@@ -20,23 +20,16 @@ using Code = nb::dlpack::dtype_code;
 struct TypeRow {
   DataType type;
   Code code;
-  const char* name;
 };
 
 constexpr std::array type_rows{
-    TypeRow{DataType::f32, Code::Float, "float32"},
-    TypeRow{DataType::f16, Code::Float, "float16"},
-    TypeRow{DataType::f64, Code::Float, "float64"},
-    TypeRow{DataType::bf16, Code::Bfloat, "bfloat16"},
-    TypeRow{DataType::i8, Code::Int, "int8"},
-    TypeRow{DataType::i16, Code::Int, "int16"},
-    TypeRow{DataType::i32, Code::Int, "int32"},
-    TypeRow{DataType::i64, Code::Int, "int64"},
-    TypeRow{DataType::u8, Code::UInt, "uint8"},
-    TypeRow{DataType::u16, Code::UInt, "uint16"},
-    TypeRow{DataType::u32, Code::UInt, "uint32"},
-    TypeRow{DataType::u64, Code::UInt, "uint64"},
-    TypeRow{DataType::boolean, Code::Bool, "bool"},
+    TypeRow{DataType::f32, Code::Float},    TypeRow{DataType::f16, Code::Float},
+    TypeRow{DataType::f64, Code::Float},    TypeRow{DataType::bf16, Code::Bfloat},
+    TypeRow{DataType::i8, Code::Int},       TypeRow{DataType::i16, Code::Int},
+    TypeRow{DataType::i32, Code::Int},      TypeRow{DataType::i64, Code::Int},
+    TypeRow{DataType::u8, Code::UInt},      TypeRow{DataType::u16, Code::UInt},
+    TypeRow{DataType::u32, Code::UInt},     TypeRow{DataType::u64, Code::UInt},
+    TypeRow{DataType::boolean, Code::Bool},
 };
 
 const TypeRow& row_of(DataType type) { return *std::ranges::find(type_rows, type, &TypeRow::type); }
@@ -96,7 +89,7 @@ void learn_torch(nb::handle object) {
     return;
   }
   for (std::size_t row = 0; row < type_rows.size(); ++row) {
-    torch.dtypes[row] = nb::object(module.attr(type_rows[row].name)).release();
+    torch.dtypes[row] = nb::object(module.attr(numpy_name(type_rows[row].type))).release();
   }
   torch.new_empty = nb::object(type.attr("new_empty")).release();
   torch.get_device = nb::object(type.attr("get_device")).release();
@@ -292,16 +285,6 @@ nb::object export_like(nb::handle like, const Array& array) {
 nb::object to_numpy(const Tensor& tensor) {
   const bool widens = tensor.type() == DataType::bf16;
   return export_as<nb::numpy>(array_of(widens ? tensor.cast(DataType::f32) : tensor));
-}
-
-const char* numpy_name(DataType type) { return row_of(type).name; }
-
-DataType type_named(std::string_view numpy_name) {
-  const auto* const row = std::ranges::find(type_rows, numpy_name, &TypeRow::name);
-  if (row == type_rows.end()) {
-    throw Error(fmt::format("Tenon has no element type '{}'", numpy_name));
-  }
-  return row->type;
 }
 
 nb::tuple tuple_of(const Extents& shape) {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "tenon/numpy_types.h"
 #include "tenon/tensor.h"
 
 namespace tenon::python {
@@ -56,10 +57,6 @@ Array allocate_like(nb::handle like, DataType type, const Extents& shape);
 nb::object export_like(nb::handle like, const Array& array);
 /// numpy has no bfloat16, so that type arrives as float32.
 nb::object to_numpy(const Tensor& tensor);
-
-/// numpy's name for a type, and "bfloat16".
-const char* numpy_name(DataType type);
-DataType type_named(std::string_view numpy_name);
 
 nb::tuple tuple_of(const Extents& shape);
 

@@ -144,13 +144,14 @@ ModelFormat format_named(const std::string& extension) {
   throw Error("there is no format '" + extension + "'").hint("use pb, pbtxt, uff, uff.txt or onnx");
 }
 
-void register_inputs(Model& model, const std::vector<std::tuple<std::string, Extents, bool>>& all) {
+void register_inputs(Model& model, const std::vector<std::tuple<std::string, Extents, bool>>& all,
+                     std::int64_t max_batch) {
   std::vector<UffInput> inputs;
   inputs.reserve(all.size());
   for (const auto& [name, extents, is_nhwc] : all) {
     inputs.push_back({name, extents, is_nhwc});
   }
-  register_uff_inputs(model, inputs);
+  register_uff_inputs(model, inputs, max_batch);
 }
 
 // The calls that let other threads run take a copy of the model, since those may edit it.
@@ -223,6 +224,7 @@ void bind_model(nb::module_& module) {
       .def("free_batch", &Model::free_batch)
       .def("set_outputs", &Model::set_outputs)
       .def("prune", &Model::prune)
+      .def("select_uff_nodes", select_uff_nodes)
       .def("register_uff_inputs", register_inputs);
 }
 

@@ -3,12 +3,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <chrono>
 #include <string>
 #include <utility>
-
-#include "tenon/error.h"
 
 namespace tenon::cli {
 namespace {
@@ -45,24 +42,6 @@ void clear_progress() {
   if (std::exchange(progress_is_showing, false)) {
     fmt::print(stderr, "{}", erase_line);
   }
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> pieces;
-  for (std::size_t start = 0; !text.empty() && start <= text.size();) {
-    start +=
-        pieces.emplace_back(text.substr(start, text.find(separator, start) - start)).size() + 1;
-  }
-  return pieces;
-}
-
-std::int64_t parse_integer(std::string_view text) {
-  std::int64_t value = 0;
-  const auto [end, failure] = std::from_chars(text.begin(), text.end(), value);
-  if (failure != std::errc{} || end != text.end()) {
-    throw Error(fmt::format("'{}' is not an integer", text));
-  }
-  return value;
 }
 
 void print_diagnostic(std::string_view prefix, std::string_view message) {

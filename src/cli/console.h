@@ -2,7 +2,6 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tenon/logger.h"
 
@@ -16,11 +15,6 @@ void clear_progress();
 
 /// The text with control bytes escaped, so that a model's names cannot steer the terminal.
 std::string printable(std::string_view text);
-
-/// The pieces of a text between a separator. An empty text has none.
-std::vector<std::string> split(std::string_view text, char separator);
-/// Throws Error unless the text is an integer.
-std::int64_t parse_integer(std::string_view text);
 
 /// Prints a line to standard error.
 void print_diagnostic(std::string_view prefix, std::string_view message);

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <system_error>
 
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "tenon/tensorrt.h"
 
 namespace tenon::cli {
 namespace {
@@ -43,44 +43,6 @@ Model preprocessed(const fs::path& script, const fs::path& model) {
         .hint("it needs Tenon's Python package and TensorFlow; TENON_PYTHON names their Python");
   }
   return Model::parse(MappedFile(edited).text());
-}
-
-DataType numpy_type(const std::string& name) {
-  static const std::map<std::string, DataType> types{
-      {"float16", DataType::f16}, {"float32", DataType::f32}, {"float64", DataType::f64},
-      {"int8", DataType::i8},     {"int16", DataType::i16},   {"int32", DataType::i32},
-      {"int64", DataType::i64},   {"uint8", DataType::u8},    {"uint16", DataType::u16},
-      {"uint32", DataType::u32},  {"uint64", DataType::u64},  {"bool", DataType::boolean}};
-  if (!types.contains(name)) {
-    throw Error(fmt::format("'{}' is not one of NumPy's types, such as float32", name));
-  }
-  return types.at(name);
-}
-
-void cut_at(Model& model, const std::string& specification) try {
-  const std::vector<std::string> parts = split(specification, ',');
-  if (parts.size() < 3) {
-    throw Error("expected NAME,NEW_NAME,DTYPE,D0,D1...");
-  }
-  Extents shape(parts.size() - 3);
-  std::transform(parts.begin() + 3, parts.end(), shape.begin(), parse_integer);
-  model.set_input(parts[0], numpy_type(parts[2]), shape);
-  if (!parts[1].empty()) {
-    model.rename(parts[0], parts[1]);
-  }
-} catch (Error& failure) {
-  failure.in("--input-node " + specification);
-  throw;
-}
-
-/// A number picks a node as --list-nodes counts them.
-std::string output_named(const Model& model, const std::string& name) {
-  const std::vector<std::string> names = model.node_names();
-  const bool is_number =
-      !name.empty() && !model.contains(name) &&
-      std::ranges::all_of(name, [](unsigned char letter) { return std::isdigit(letter) != 0; });
-  const std::int64_t place = is_number && name.size() < 10 ? parse_integer(name) : 0;
-  return place >= 1 && place <= std::ssize(names) ? names[place - 1] : name;
 }
 
 void list_nodes(const Model& model) {
@@ -132,14 +94,10 @@ void print_interface(const Model& model, const BuildOptions& options) {
 
 void convert_command(const Arguments& arguments) {
   const Conversion& conversion = arguments.conversion;
-  Model model = Model::load(arguments.model, arguments.load_options);
-  const std::vector<fs::path> sources = model.files();
-  if (!conversion.preprocessor.empty()) {
-    model = preprocessed(conversion.preprocessor, arguments.model);
-  }
-  if (arguments.frees_batch) {
-    model.free_batch();
-  }
+  const bool is_edited = !conversion.preprocessor.empty();
+  Model model = is_edited ? preprocessed(conversion.preprocessor, arguments.model)
+                          : Model::load(arguments.model, arguments.load_options);
+  const Paths sources = is_edited ? Paths{arguments.model, conversion.preprocessor} : model.files();
   if (conversion.lists_nodes) {
     list_nodes(model);
     return;
@@ -149,17 +107,9 @@ void convert_command(const Arguments& arguments) {
     require_folder_of(path);
     require_unharmed(sources, {path});
   }
-  std::vector<std::string> outputs;
-  outputs.reserve(conversion.output_nodes.size());
-  for (const std::string& name : conversion.output_nodes) {
-    outputs.push_back(output_named(model, name));
-  }
-  // Before a cut, which would make outputs of what it cuts off.
-  if (!outputs.empty() || !conversion.input_nodes.empty()) {
-    model.set_outputs(outputs.empty() ? model.outputs() : outputs);
-  }
-  for (const std::string& specification : conversion.input_nodes) {
-    cut_at(model, specification);
+  select_uff_nodes(model, conversion.output_nodes, conversion.input_nodes);
+  if (arguments.frees_batch) {
+    model.free_batch();
   }
   BuildOptions options = arguments.options;
   options.samples = load_inputs(arguments);

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/profile.h"
@@ -40,7 +41,9 @@ struct Flags {
   std::string shapes;
 
   bool fp16 = false;
+  bool best = false;
   bool int8 = false;
+  fs::path calibration;
   std::string input_formats;
   std::string output_formats;
   bool build_only = false;
@@ -70,10 +73,10 @@ Flags parse_flags(Words words) {
   Flags flags;
   CLI::App app("Builds and times an engine, with the flags of TensorRT's trtexec.",
                "tenon trtexec");
-  CLI::App& source = *app.add_option_group("Model")->require_option(1);
+  CLI::App& source = *app.add_option_group("Model")->require_option();
   source.add_option("--uff", flags.uff, "A UFF or TensorFlow model, with an implicit batch");
-  source.add_option("--onnx", flags.onnx, "A model with an explicit batch");
-  source.add_option("--loadEngine", flags.load_engine, "An engine that Tenon built");
+  source.add_option("--onnx", flags.onnx, "A model with an explicit batch")->excludes("--uff");
+  source.add_option("--loadEngine", flags.load_engine, "An engine that Tenon built, used instead");
   app.add_option("--uffInput", flags.uff_inputs, "NAME,C,H,W");
   app.add_flag("--uffNHWC", flags.uff_nhwc, "The inputs are H,W,C instead");
   app.add_option("--output", flags.outputs, "NAME[,NAME]; by default the model's")->delimiter(',');
@@ -87,8 +90,10 @@ Flags parse_flags(Words words) {
   app.add_option("--maxShapes", flags.max_shapes);
   app.add_option("--shapes", flags.shapes, "The shapes to run");
 
-  app.add_flag("--fp16,--best", flags.fp16, "Permit FP16");
+  app.add_flag("--fp16", flags.fp16, "Permit FP16");
   app.add_flag("--int8", flags.int8, "Permit INT8, which this release never chooses");
+  app.add_flag("--best", flags.best, "Permit both");
+  app.add_option("--calib", flags.calibration, "INT8's scales, which this release does not read");
   app.add_option("--inputIOFormats", flags.input_formats, "Must be the model's own, as fp32:chw");
   app.add_option("--outputIOFormats", flags.output_formats);
   app.add_option("--saveEngine", flags.save_engine);
@@ -124,7 +129,7 @@ Flags parse_flags(Words words) {
        {"--explicitBatch", "--noTF32", "--useCudaGraph", "--useSpinWait", "--threads"}) {
     app.add_flag(name)->group("Without effect");
   }
-  for (const char* const name : {"--workspace", "--memPoolSize", "--timingCacheFile", "--calib"}) {
+  for (const char* const name : {"--workspace", "--memPoolSize", "--timingCacheFile"}) {
     app.add_option(name)->group("Without effect");
   }
   try {
@@ -135,7 +140,7 @@ Flags parse_flags(Words words) {
   }
   const bool is_number = !device.empty() && device.front() >= '0' && device.front() <= '9';
   flags.options.device = Device::parse(is_number ? "cuda:" + device : device);
-  flags.options.precision = flags.fp16 ? Precision::fp16 : Precision::fp32;
+  flags.options.precision = flags.fp16 || flags.best ? Precision::fp16 : Precision::fp32;
   flags.options.logger.threshold = flags.verbose ? Severity::debug : Severity::warning;
   attach_console(flags.options.logger);
   return flags;
@@ -180,19 +185,20 @@ std::vector<InputShape> implicit_shapes(Model& model, const Flags& flags) {
   if (flags.uff_inputs.empty()) {
     throw Error("--uff needs a --uffInput=NAME,C,H,W for each input");
   }
+  const std::int64_t highest = std::max(flags.max_batch, batch);
   std::vector<UffInput> inputs;
   std::vector<InputShape> shapes;
   for (const std::string& specification : flags.uff_inputs) {
     const UffInput& input = inputs.emplace_back(parse_uff_input(specification, flags.uff_nhwc));
     InputShape shape(input.name, {batch, input.extents[0], input.extents[1], input.extents[2]});
     shapes.push_back(shape);
-    if (const std::int64_t highest = std::max(flags.max_batch, batch); highest > 1) {
+    if (highest > 1) {
       shape.lowest[0] = 1;
       shape.highest[0] = highest;
       shapes.push_back(shape);
     }
   }
-  register_uff_inputs(model, inputs);
+  register_uff_inputs(model, inputs, highest);
   return shapes;
 }
 
@@ -228,11 +234,11 @@ Engine open(const Flags& flags) {
     load_plugins(library);
   }
   if (!flags.load_engine.empty()) {
-    require_unharmed({flags.load_engine}, targets);
+    require_unharmed({flags.load_engine, flags.uff, flags.onnx}, targets);
     return Engine::load(flags.load_engine, flags.options);
   }
-  if (flags.int8) {
-    print_diagnostic("warning: ", "this release has no INT8 kernels, so --int8 changes nothing");
+  if (flags.int8 || flags.best || !flags.calibration.empty()) {
+    print_diagnostic("warning: ", "this release has no INT8, so the engine computes in reals");
   }
   Model model = Model::load(flags.uff.empty() ? flags.onnx : flags.uff);
   require_unharmed(model.files(), targets);

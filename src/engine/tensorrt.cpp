@@ -3,10 +3,38 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
 #include "base/numbers.h"
+#include "base/text.h"
+#include "tenon/numpy_types.h"
 
 namespace tenon {
 namespace {
+
+using Names = std::vector<std::string>;
+
+/// `name` itself, unless it is no node's and is a place among them.
+std::string output_named(const Names& nodes, const std::string& name) {
+  std::int64_t place = 0;
+  const char* const end = name.data() + name.size();
+  const bool is_place = std::from_chars(name.data(), end, place).ptr == end && place != 0 &&
+                        place >= -std::ssize(nodes) && place <= std::ssize(nodes) &&
+                        std::ranges::count(nodes, name) == 0;
+  return is_place ? nodes[place > 0 ? place - 1 : std::ssize(nodes) + place] : name;
+}
+
+void cut_at(Model& model, const std::string& specification) {
+  const Names parts = split(specification, ',');
+  if (parts.size() < 3) {
+    throw error("expected NAME,NEW_NAME,DTYPE,D0,D1...");
+  }
+  Extents shape(parts.size() - 3);
+  std::transform(parts.begin() + 3, parts.end(), shape.begin(), parse_integer);
+  model.set_input(parts[0], type_named(parts[2]), shape);
+  if (!parts[1].empty()) {
+    model.rename(parts[0], parts[1]);
+  }
+}
 
 template <typename T>
 std::optional<T> attribute_of(const Model::Node& node, const std::string& name) {
@@ -44,52 +72,97 @@ bool lacks_batch(const Extents& declared, const UffInput& input) {
   return !declared.empty() && declared.front() > 1 && product(declared) == product(input.extents);
 }
 
-/// The op and its operand that make the model's own input of TensorRT's, if they differ.
-std::optional<std::pair<std::string, Extents>> edge_for(const Model& model, const UffInput& input,
-                                                        Extents declared) {
+/// That of the model's author, or -1 if it is open. A file that declares none was exported for 1.
+std::int64_t declared_batch(const Extents& declared, const UffInput& input) {
+  return declared.empty() || lacks_batch(declared, input) ? 1 : declared.front();
+}
+
+/// An op, and its second operand.
+using Edge = std::pair<std::string, Extents>;
+
+/// The steps that make the model's own input of TensorRT's.
+std::vector<Edge> edges_for(const Model& model, const UffInput& input) {
+  const Edge to_channels_last{"Transpose", {0, 2, 3, 1}};
+  const Edge to_channels_first{"Transpose", {0, 3, 1, 2}};
+  const Extents& extents = input.extents;
+  Extents declared = declared_shape(model, input);
+  const std::string order = extents.size() == 3 ? order_after(model, input.name) : "";
+  std::vector<Edge> edges;
+  if (order == (input.is_nhwc ? "NCHW" : "NHWC")) {
+    edges.push_back(input.is_nhwc ? to_channels_first : to_channels_last);
+  }
   if (lacks_batch(declared, input)) {
-    return {{"Reshape", declared}};
+    // One image, to which the graph adds the batch. It is turned only if that gives its shape.
+    const bool is_turned = !edges.empty() && declared == Extents{extents[edges[0].second[1] - 1],
+                                                                 extents[edges[0].second[2] - 1],
+                                                                 extents[edges[0].second[3] - 1]};
+    edges.resize(is_turned ? 1 : 0);
+    edges.emplace_back("Reshape", declared);
+    return edges;
   }
   // TensorRT wanted three extents even for a vector, and old files declare no shape.
-  const std::string order = input.extents.size() == 3 ? order_after(model, input.name) : "";
-  if (declared.empty() && order.empty() && !input.extents.empty() &&
-      product(input.extents) == input.extents.front()) {
-    declared = {-1, input.extents.front()};
+  if (declared.empty() && order.empty() && !extents.empty() &&
+      product(extents) == extents.front()) {
+    declared = {-1, extents.front()};
   }
-  if (!declared.empty() && declared.size() != input.extents.size() + 1) {
+  if (!declared.empty() && declared.size() != extents.size() + 1) {
     declared.front() = -1;
-    if (product(declared) == -product(input.extents)) {
+    if (product(declared) == -product(extents)) {
       return {{"Reshape", declared}};
     }
   }
-  if (order == (input.is_nhwc ? "NCHW" : "NHWC")) {
-    return {{"Transpose", input.is_nhwc ? Extents{0, 3, 1, 2} : Extents{0, 2, 3, 1}}};
-  }
-  return std::nullopt;
+  return edges;
+}
+
+/// Has the readers of `tensor` read the edge's result, and returns that.
+std::string insert_after(Model& model, const std::string& tensor, const Edge& edge) {
+  const auto& [op, operand] = edge;
+  std::string name = tensor + "/from_tensorrt";
+  const Tensor value = Tensor::from({std::ssize(operand)}, operand);
+  model.add({name + "/Const", "Const", {}, {{"value", value}}});
+  model.add({name, op, {tensor, name + "/Const"}});
+  model.rewire(tensor, name);
+  return name;
 }
 
 }  // namespace
 
-void register_uff_inputs(Model& model, const std::vector<UffInput>& inputs) {
-  const Model original = model;
-  if (std::ranges::none_of(inputs, [&](const UffInput& input) {
-        return lacks_batch(declared_shape(original, input), input);
-      })) {
-    model.free_batch();
+void select_uff_nodes(Model& model, const Names& outputs, const Names& inputs) {
+  const Names nodes = model.node_names();
+  Names named(outputs.size());
+  std::ranges::transform(outputs, named.begin(),
+                         [&](const std::string& name) { return output_named(nodes, name); });
+  // Before a cut, which would make outputs of what it cuts off.
+  if (!outputs.empty() || !inputs.empty()) {
+    model.set_outputs(outputs.empty() ? model.outputs() : named);
   }
+  for (const std::string& specification : inputs) {
+    located(fmt::format("the input node '{}'", specification),
+            [&] { cut_at(model, specification); });
+  }
+}
+
+void register_uff_inputs(Model& model, const std::vector<UffInput>& inputs,
+                         std::int64_t max_batch) {
+  const Model original = model;
+  bool changes_batch = max_batch > 1;
   for (const UffInput& input : inputs) {
-    Extents shape{-1};
+    const Extents declared = declared_shape(original, input);
+    if (max_batch > 1 && lacks_batch(declared, input)) {
+      throw error("the input '{}' has no batch axis, so the greatest batch must be 1", input.name);
+    }
+    Extents shape{declared_batch(declared, input)};
+    changes_batch |= shape.front() > 1;
     shape.insert(shape.end(), input.extents.begin(), input.extents.end());
     const auto type = attribute_of<DataType>(original.node(input.name), "dtype");
     model.set_input(input.name, type.value_or(DataType::f32), shape);
-    if (const auto edge = edge_for(original, input, declared_shape(original, input))) {
-      const auto& [op, operand] = *edge;
-      const std::string name = input.name + "/from_tensorrt";
-      const Tensor value = Tensor::from({std::ssize(operand)}, operand);
-      model.add({name + "/Const", "Const", {}, {{"value", value}}});
-      model.add({name, op, {input.name, name + "/Const"}});
-      model.rewire(input.name, name);
+    std::string tensor = input.name;
+    for (const Edge& edge : edges_for(original, input)) {
+      tensor = insert_after(model, tensor, edge);
     }
+  }
+  if (changes_batch) {
+    model.free_batch();
   }
 }
 

@@ -1,16 +1,23 @@
 // NumPy's .npy format, versions 1 to 3.
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <list>
 
 #include "base/element.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "tenon/numpy_types.h"
 
 namespace tenon {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+
+/// In the order of DataType.
+constexpr std::array numpy_names{"float16", "bfloat16", "float32", "float64", "int8",
+                                 "int16",   "int32",    "int64",   "uint8",   "uint16",
+                                 "uint32",  "uint64",   "bool"};
 
 /// NumPy's code for a type, without the byte order. It has none for bfloat16.
 std::string type_code(DataType type) {
@@ -112,6 +119,16 @@ void write_npy(AtomicFile& file, const Tensor& given) {
 }
 
 }  // namespace
+
+const char* numpy_name(DataType type) { return numpy_names.at(static_cast<std::size_t>(type)); }
+
+DataType type_named(std::string_view name) {
+  const auto* const found = std::ranges::find(numpy_names, name);
+  if (found == numpy_names.end()) {
+    throw error("Tenon has no element type '{}'", name).hint("use NumPy's names, such as float32");
+  }
+  return static_cast<DataType>(found - numpy_names.begin());
+}
 
 Tensor load_npy(const std::filesystem::path& path) {
   return located(path.string(), [&] { return parse_npy(MappedFile(path).text()); });

@@ -26,7 +26,7 @@ TEST_F(Convert, ListsCutsAndPicksOutputs) {
             "1 Placeholder: \"x\"\n2 Neg: \"minus\"\n3 Square: \"y\"\n");
   EXPECT_EQ(run("convert model.pbtxt -I minus,start,int32,4,5").output,
             "model.uff\n  input start: i32[4, 5]\n  output y: i32[4, 5]\n");
-  const Outcome outcome = run("convert model.pbtxt -O 2 --output-node y --unheard");
+  const Outcome outcome = run("convert model.pbtxt -O 2 --output-node -1 --unheard");
   EXPECT_THAT(outcome.output, HasSubstr("output minus: f32[-1, 3]\n  output y"));
   EXPECT_EQ(outcome.diagnostics, "warning: '--unheard' is ignored\n");
 }
@@ -36,7 +36,7 @@ TEST_F(Convert, RefusesWithoutWritingAnything) {
   for (const auto& [flags, message] :
        std::map<std::string, std::string>{{"-t", "model.pbtxt: it is a file of the model"},
                                           {"-O absent", "'absent' is not in the model"},
-                                          {"-I x,,text,1", "'text' is not one of NumPy's types"},
+                                          {"-I x,,text,1", "no element type 'text'"},
                                           {"-o nowhere/m.uff", "its folder does not exist"}}) {
     const Outcome outcome = run("convert model.pbtxt " + flags);
     EXPECT_EQ(outcome.status, 1);
@@ -101,10 +101,39 @@ TEST_F(Trtexec, TakesPlanarOrInterleavedImagesAtAnImplicitBatch) {
 
   trtexec("--uff=m.uff --uffNHWC --uffInput=in,1,3,2" + common);
   EXPECT_EQ(exported("out.json")[0]["values"], nlohmann::json({10, 32, 54, 76, 98, 120}));
-  trtexec("--loadEngine=m.trt --streams=2" + common);
+  std::filesystem::remove(folder() / "out.json");
+  trtexec("--uff=m.uff --loadEngine=m.trt --streams=2" + common);
   EXPECT_EQ(exported("out.json")[0], expected);
   EXPECT_THAT(trtexec("--loadEngine=m.trt --batch=5").diagnostics,
               HasSubstr("outside the engine's range"));
+}
+
+TEST_F(Trtexec, TurnsAPlanarImageForAModelThatAddsItsOwnBatch) {
+  Model::parse(tf::placeholder("in", {2, 3, 2}) + tf::integer("axis", 0) +
+               tf::node("one", "ExpandDims", {"in", "axis"}) +
+               tf::reals("k", {1, 1, 2, 1}, {1, 10}) + tf::conv2d("out", "one", "k"))
+      .save(folder() / "one.uff");
+  const std::string common = "--uff=one.uff --uffInput=in,2,2,3";
+  trtexec(common + " --loadInputs=in:in.bin --exportOutput=out.json");
+  EXPECT_EQ(exported("out.json")[0]["values"], nlohmann::json({60, 71, 82, 93, 104, 115}));
+  EXPECT_THAT(trtexec(common + " --maxBatch=2").diagnostics, HasSubstr("has no batch axis"));
+}
+
+TEST_F(Trtexec, LeavesTheBatchAloneIfItIsOne) {
+  Model::parse(tf::placeholder("in", {1, 12}) + tf::integers("both", {0, 1}) +
+               tf::node("out", "Sum", {"in", "both"}))
+      .save(folder() / "sum.uff");
+  const std::string common = "--uff=sum.uff --uffInput=in,12,1,1";
+  trtexec(common + " --loadInputs=in:in.bin --exportOutput=out.json");
+  EXPECT_EQ(exported("out.json")[0]["values"], nlohmann::json::array({66}));
+  EXPECT_THAT(trtexec(common + " --batch=2").diagnostics, HasSubstr("would mix or drop examples"));
+}
+
+TEST_F(Trtexec, SaysThatItHasNoInt8) {
+  for (const char* const flag : {"--int8", "--best", "--calib=scales"}) {
+    EXPECT_THAT(trtexec(fmt::format("--onnx=model.pbtxt --buildOnly {}", flag)).diagnostics,
+                HasSubstr("has no INT8"));
+  }
 }
 
 TEST_F(Trtexec, TakesAProfileOfExplicitShapesAndExportsItsReports) {

@@ -1,5 +1,6 @@
 """Scripts that were written for TensorRT. Each compares its answers with TensorFlow's."""
 
+import functools
 import sys
 from pathlib import Path
 
@@ -9,9 +10,9 @@ import tensorflow as tf
 from conftest import DIGITS, ROOT, output_of, run_python
 
 import tenon
+from tenon.compat import common, uff
 from tenon.compat import graphsurgeon as gs
 from tenon.compat import tensorrt as trt
-from tenon.compat import uff
 
 SSD = ROOT.parent / "shared/cases/detectors/ssd_mobilenet_v1_3_classes"
 
@@ -26,8 +27,20 @@ def test_an_old_script(script, tmp_path, monkeypatch):
     run_python("-m", "tenon.compat", script)
 
 
+@pytest.fixture
+def untuned(monkeypatch):
+    monkeypatch.setattr(tenon, "build", functools.partial(tenon.build, tune=0))
+
+
+def infer(engine, batch):
+    inputs, outputs, bindings, stream = common.allocate_buffers(engine)
+    inputs[0].host[:] = batch.ravel()
+    context = engine.create_execution_context()
+    return common.do_inference(context, bindings, inputs, outputs, stream, len(batch))
+
+
 @pytest.mark.skipif(not SSD.exists(), reason="needs the shared cases")
-def test_an_ssd_is_put_on_the_stock_plugins(tmp_path):
+def test_an_ssd_is_put_on_the_stock_plugins(tmp_path, untuned):
     frozen, converted = SSD / "frozen_inference_graph.pb", tmp_path / "ssd.uff"
     command = [Path(sys.executable).with_name("tenon"), "convert", frozen, "-O", "NMS"]
     output_of(*command, "-p", ROOT / "examples" / "ssd_config.py", "-o", converted)
@@ -48,8 +61,8 @@ def test_an_ssd_is_put_on_the_stock_plugins(tmp_path):
     parser.register_input("Input", (3, 300, 300))
     parser.register_output("MarkOutput_0")
     assert parser.parse(converted, network)
-    engine = tenon.build(network._model, tune=0, device="cpu")
-    rows, kept = engine.run(images.transpose(0, 3, 1, 2)).values()
+    rows, kept = infer(builder.build_cuda_engine(network), images.transpose(0, 3, 1, 2))
+    rows = rows.reshape(2, 1, 100, 7)
     assert kept.ravel().tolist() == counts.numpy().tolist()
     for image, count in enumerate(counts):
         assert count > 5
@@ -57,6 +70,44 @@ def test_an_ssd_is_put_on_the_stock_plugins(tmp_path):
         np.testing.assert_array_equal(found[:, 1], classes[image, :count] + 1)
         np.testing.assert_allclose(found[:, 2], scores[image, :count], atol=1e-4)
         np.testing.assert_allclose(found[:, [4, 3, 6, 5]], boxes[image, :count], atol=3e-4)
+
+
+def test_an_argmax_has_four_bytes_and_int8_is_declined_aloud(untuned, capsys):
+    with tf.Graph().as_default() as graph:
+        tf.argmax(tf.compat.v1.placeholder(tf.float32, [1, 4], "x"), 1, name="y")
+    builder, parser = trt.Builder(trt.Logger()), trt.UffParser()
+    builder.max_batch_size = 2
+    builder.int8_mode, builder.int8_calibrator = True, trt.IInt8EntropyCalibrator2()
+    network = builder.create_network()
+    parser.register_input("x", (4, 1, 1))
+    assert parser.parse_buffer(uff.from_tensorflow(graph), network)
+    [found] = infer(builder.build_cuda_engine(network), np.eye(4)[[3, 1]])
+    np.testing.assert_array_equal(found, np.int32([3, 1]), strict=True)
+    assert "no INT8" in capsys.readouterr().err
+
+
+def test_a_loop_comes_back_from_uff_as_tensorflow_runs_it():
+    with tf.Graph().as_default() as graph:
+        tf.compat.v1.disable_control_flow_v2()
+        x = tf.compat.v1.placeholder(tf.float32, [2, 3], "x")
+        tf.identity(tf.map_fn(tf.reduce_sum, x), "y")
+        tf.compat.v1.enable_control_flow_v2()
+    content = tenon.Model.parse(uff.from_tensorflow(graph, ["y"])).serialize("pb")
+    with tf.Graph().as_default():
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(content), name="")
+        assert tf.compat.v1.Session().run("y:0", {"x:0": np.tri(2, 3)}).tolist() == [1, 2]
+
+
+def test_a_preprocessor_sees_no_asserts(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [], "x")
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=x > 0, data=[x])]):
+            tf.negative(x, "y")
+    source, config = tmp_path / "model.pb", tmp_path / "config.py"
+    gs.StaticGraph(graph).write(source)
+    config.write_text("def preprocess(graph): print([node.name for node in graph])")
+    command = [Path(sys.executable).with_name("tenon"), "convert", source, "-q", "-p", config]
+    assert output_of(*command) == "['x', 'y']\n"
 
 
 def graph_of(**inputs):

@@ -3,7 +3,9 @@
 Its device memory is the host's, and every call is finished when it returns.
 """
 
+import functools
 import importlib
+import logging
 import sys
 import time
 from types import ModuleType
@@ -120,10 +122,23 @@ class Device:
     retain_primary_context = make_context
 
 
-def real_driver() -> ModuleType | None:
-    """PyCUDA's own driver module, if a script has it."""
+@functools.cache
+def _primary_context(driver: ModuleType, device: str) -> object:
+    return driver.Device(int(device.removeprefix("cuda:"))).retain_primary_context()
+
+
+def driver_out_of_reach(device: str) -> ModuleType | None:
+    """PyCUDA's own driver module, if an engine on `device` cannot use the script's buffers.
+
+    It can use only those of its own GPU's primary context, and the same holds for streams.
+    """
     driver = sys.modules.get("pycuda.driver")
-    return None if driver is sys.modules[__name__] else driver
+    if driver is None or driver is sys.modules[__name__]:
+        return None
+    context = driver.Context.get_current()
+    if context is None or (device != "cpu" and context == _primary_context(driver, device)):
+        return None
+    return driver
 
 
 def install() -> None:
@@ -133,7 +148,9 @@ def install() -> None:
         # Tenon works in the primary context, so a script's streams had best be there too.
         sys.modules["pycuda.autoinit"] = importlib.import_module("pycuda.autoprimaryctx")
         vars(sys.modules["pycuda"])["autoinit"] = sys.modules["pycuda.autoinit"]
-    except Exception:  # PyCUDA's own classes of error come with the module that may be missing.
+    except Exception as failure:  # PyCUDA's classes of error are in the module that may be missing.
+        if "pycuda" in sys.modules:
+            logging.getLogger("tenon").warning("PyCUDA fails, so a stand-in serves: %s", failure)
         package, autoinit = ModuleType("pycuda"), ModuleType("pycuda.autoinit")
         vars(autoinit).update(device=Device(0), context=Context())
         vars(package).update(driver=sys.modules[__name__], autoinit=autoinit, __path__=[])

@@ -1,8 +1,11 @@
 """Applies a `config.py` to a frozen graph. `tenon convert -p` runs this with CONFIG, IN and OUT."""
 
+import contextlib
 import runpy
 import sys
 from pathlib import Path
+
+from google.protobuf.message import DecodeError
 
 from tenon._engine import StrPath
 from tenon.compat import graphsurgeon, install
@@ -11,6 +14,8 @@ from tenon.errors import ModelError
 
 def preprocess(graph: graphsurgeon.DynamicGraph, script: StrPath) -> None:
     install()
+    # The old converter did this first, and the order of a plugin's inputs may depend on it.
+    graph.remove(graph.find_nodes_by_op("Assert"), remove_exclusive_dependencies=True)
     folder = str(Path(script).resolve().parent)
     sys.path.insert(0, folder)
     try:
@@ -24,6 +29,13 @@ def preprocess(graph: graphsurgeon.DynamicGraph, script: StrPath) -> None:
 
 if __name__ == "__main__":
     config, source, target = sys.argv[1:]
-    edited = graphsurgeon.DynamicGraph(source)
+    edited = graphsurgeon.DynamicGraph()
+    with contextlib.suppress(OSError, DecodeError):
+        edited.read(source)
+    # Protobuf reads some other formats as a graph with no nodes.
+    if len(edited) == 0:
+        sys.exit(
+            f"{source}: cannot read it as a binary frozen GraphDef, which a preprocessor needs"
+        )
     preprocess(edited, config)
     edited.write(target)

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -44,8 +45,22 @@ class DataType(enum.Enum):
 float32, float16, int8, int32 = DataType.FLOAT, DataType.HALF, DataType.INT8, DataType.INT32
 UffInputOrder = enum.IntEnum("UffInputOrder", "NCHW NHWC NC", start=0)
 BuilderFlag = enum.IntEnum("BuilderFlag", "FP16 INT8 DEBUG GPU_FALLBACK STRICT_TYPES", start=0)
+NetworkDefinitionCreationFlag = enum.IntEnum(
+    "NetworkDefinitionCreationFlag", "EXPLICIT_BATCH EXPLICIT_PRECISION", start=0
+)
+FieldType = enum.IntEnum(
+    "FieldType", {"FLOAT": 0, "INT32": 1, "CHAR": 2, "DIMS": 4, "DATATYPE": 5, "UNKNOWN": 6}
+)
 Dims = tuple[int, ...]
 volume = math.prod
+
+
+class IInt8Calibrator:
+    """Scripts derive from it. No calibration is run, as the builder warns."""
+
+
+IInt8EntropyCalibrator = IInt8EntropyCalibrator2 = IInt8Calibrator
+IInt8MinMaxCalibrator = IInt8LegacyCalibrator = IInt8Calibrator
 
 
 def nptype(dtype: DataType) -> type:
@@ -136,12 +151,31 @@ def _tensor_of(info: tenon.TensorInfo, batch: int, is_output: bool) -> ITensor:
     return ITensor(name, DataType(info.dtype), shape + padding)
 
 
+# Each input's extents, and whether they are H, W and C.
+_Registered = dict[str, tuple[tuple[int, ...], bool]]
+
+
+def _with_implicit_batch(model: tenon.Model, inputs: _Registered, max_batch: int) -> tenon.Model:
+    edited = model.copy()
+    edited._native.register_uff_inputs([(name, *how) for name, how in inputs.items()], max_batch)
+    return edited
+
+
+def _narrow_output(model: tenon.Model, name: str) -> None:
+    """TensorRT had no int64, so scripts allocate four bytes for each result of an ArgMax."""
+    outputs, wide = model.outputs, f"{name}/int64"
+    model.rename(name, wide)
+    model.add(tenon.Node(name, "Cast", [wide], {"DstT": np.int32}))
+    model.outputs = outputs
+
+
 class INetworkDefinition(_Resource):
     has_implicit_batch_dimension = True
 
     def __init__(self, logger: ILogger) -> None:
         self._logger = logger
         self._model = tenon.Model()
+        self._registered: _Registered = {}
         self._inputs: list[ITensor] = []
         self._outputs: list[ITensor] = []
 
@@ -167,7 +201,7 @@ class UffParser(_Resource):
     plugin_namespace = ""
 
     def __init__(self) -> None:
-        self._inputs: dict[str, tuple[tuple[int, ...], bool]] = {}
+        self._inputs: _Registered = {}
         self._outputs: list[str] = []
 
     def register_input(
@@ -203,17 +237,21 @@ class UffParser(_Resource):
 
     def _fill(self, network: INetworkDefinition, model: tenon.Model) -> None:
         model.outputs = self._outputs_of(model)
-        model._native.register_uff_inputs([(name, *how) for name, how in self._inputs.items()])
         shapes = {name: (1, *shape) for name, (shape, _) in self._inputs.items()}
-        inputs, outputs = model.infer(shapes=shapes)
+        inputs, outputs = _with_implicit_batch(model, self._inputs, 1).infer(shapes=shapes)
         if missing := [one.name for one in inputs if one.name not in shapes]:
             raise tenon.ModelError(f"the inputs {missing} are not registered")
+        names = [one.name for one in outputs]
+        for number, (name, dtype, shape) in enumerate(outputs):
+            if dtype == "int64" and name in model and f"{name}:1" not in names:
+                _narrow_output(model, name)
+                outputs[number] = tenon.TensorInfo(name, "int32", shape)
 
         def for_one(info: tenon.TensorInfo, is_output: bool) -> ITensor:
             shape = (max(info.shape[0], 1), *info.shape[1:]) if info.shape else ()
             return _tensor_of(info._replace(shape=shape), 1, is_output)
 
-        network._model = model
+        network._model, network._registered = model, dict(self._inputs)
         network._inputs = [for_one(one, False) for one in inputs]
         network._outputs = [for_one(one, True) for one in outputs]
 
@@ -294,32 +332,48 @@ class ICudaEngine(_Resource):
     def create_execution_context(self) -> IExecutionContext:
         return IExecutionContext(self)
 
-    def _array_at(self, address: Any, info: tenon.TensorInfo, shape: Sequence[int]) -> Any:
-        size = volume(shape) * np.dtype(info.dtype).itemsize
-        is_stand_in = _pycuda.memory_at(address, size) is not None
-        device = self._engine.device
-        if not is_stand_in and device == "cpu" and _pycuda.real_driver() is not None:
-            raise tenon.InputError("the engine is on the CPU, and cannot reach PyCUDA's buffers")
-        gpu = None if is_stand_in or device == "cpu" else int(device.removeprefix("cuda:"))
-        return _native.array_at(int(address), info.dtype, shape, gpu)
-
     def _run(self, batch: int, addresses: Sequence[Any], stream: int | None) -> None:
         if not 1 <= batch <= self.max_batch_size:
             raise tenon.InputError(f"the batch {batch} is not from 1 to {self.max_batch_size}")
         if len(addresses) != self.num_bindings:
             raise tenon.InputError(f"there are {self.num_bindings} bindings, not {len(addresses)}")
-        arrays = [
-            (info.name, self._array_at(address, info, _shape_at(info, binding, batch)))
+        buffers = [
+            (int(address), info.dtype, _shape_at(info, binding, batch))
             for info, binding, address in zip(
                 self._inputs + self._outputs, self._bindings, addresses, strict=True
             )
         ]
-        count = len(self._inputs)
-        results = self._engine.run(
-            dict(arrays[:count]), out=dict(arrays[count:]), stream=_usable_stream(stream)
-        )
-        for name, array in arrays[count:]:
-            if results[name] is not array:
+        if driver := _pycuda.driver_out_of_reach(self._engine.device):
+            self._run_on_copies(driver, buffers)
+        else:
+            self._run_on([self._array_at(*buffer) for buffer in buffers], stream)
+
+    def _array_at(self, address: int, dtype: str, shape: Sequence[int]) -> Any:
+        size = volume(shape) * np.dtype(dtype).itemsize
+        device = self._engine.device
+        is_on_host = _pycuda.memory_at(address, size) is not None or device == "cpu"
+        gpu = None if is_on_host else int(device.removeprefix("cuda:"))
+        return _native.array_at(address, dtype, shape, gpu)
+
+    def _run_on_copies(
+        self, driver: ModuleType, buffers: Sequence[tuple[int, str, Sequence[int]]]
+    ) -> None:
+        """Goes through the host's memory, and waits for the script's streams on either side."""
+        copies = [(address, np.empty(shape, dtype)) for address, dtype, shape in buffers]
+        driver.Context.synchronize()
+        for address, array in copies[: len(self._inputs)]:
+            driver.memcpy_dtoh(array, address)
+        self._run_on([array for _, array in copies], None)
+        for address, array in copies[len(self._inputs) :]:
+            driver.memcpy_htod(address, array)
+        driver.Context.synchronize()
+
+    def _run_on(self, arrays: Sequence[Any], stream: int | None) -> None:
+        names = [info.name for info in self._inputs + self._outputs]
+        named = list(zip(names, arrays, strict=True))
+        inputs, outputs = dict(named[: len(self._inputs)]), dict(named[len(self._inputs) :])
+        for name, result in self._engine.run(inputs, out=outputs, stream=stream).items():
+            if result is not outputs[name]:
                 raise tenon.InputError(f"the size of '{name}' depends on the data")
 
 
@@ -328,18 +382,6 @@ def _shape_at(info: tenon.TensorInfo, binding: ITensor, batch: int) -> tuple[int
     if info.shape[:1] != (-1,):
         return info.shape
     return batch * volume(binding.shape) // max(volume(info.shape[1:]), 1), *info.shape[1:]
-
-
-def _usable_stream(stream: int | None) -> int | None:
-    """A stream of another context than the primary one cannot take Tenon's work."""
-    driver = _pycuda.real_driver()
-    if driver is None:
-        return stream
-    primary = driver.Context.get_device().retain_primary_context()
-    if driver.Context.get_current() == primary:
-        return stream
-    driver.Context.synchronize()
-    return None
 
 
 class IBuilderConfig(_Resource):
@@ -382,14 +424,15 @@ class Builder(_Resource):
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> ICudaEngine | None:
         if self.int8_mode or config.get_flag(BuilderFlag.INT8):
-            self._logger.log(ILogger.Severity.WARNING, "INT8 is permitted, but is not used")
+            warning = "this release has no INT8, so the engine computes in reals"
+            self._logger.log(ILogger.Severity.WARNING, warning)
         permits_half = self.fp16_mode or config.get_flag(BuilderFlag.FP16)
         with _reporting_to(self._logger):
             if not network._inputs:
                 raise tenon.ModelError("the network is empty: no model has been parsed into it")
             batches = (1, self.max_batch_size)
             engine = tenon.build(
-                network._model,
+                _with_implicit_batch(network._model, network._registered, self.max_batch_size),
                 shapes={one.name: (batches, *one.shape) for one in network._inputs},
                 precision="fp16" if permits_half else "fp32",
             )

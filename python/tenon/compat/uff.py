@@ -22,24 +22,6 @@ model = ModuleType("uff.model")
 vars(model).update(exceptions=sys.modules[__name__], __path__=[])
 
 
-def _convert(
-    graph: graphsurgeon.StaticGraph, outputs: Sequence[str | int], cuts: Sequence[str]
-) -> tenon.Model:
-    converted = tenon.Model.parse(graph.as_graph_def().SerializeToString())
-    names = [
-        output if isinstance(output, str) else graph[output - 1 if output > 0 else output].name
-        for output in outputs
-    ]
-    converted.outputs = names or converted.outputs
-    for cut in cuts:
-        name, new_name, dtype, *extents = cut.split(",")
-        converted.set_input(name, dtype, [int(extent) for extent in extents])
-        if new_name:
-            converted.rename(name, new_name)
-    converted.prune()
-    return converted
-
-
 def from_tensorflow(
     graphdef: Any,
     output_nodes: Sequence[str | int] = (),
@@ -58,12 +40,16 @@ def from_tensorflow(
     graph = graphsurgeon.DynamicGraph(graphsurgeon.StaticGraph(graphdef).copy_graph_def())
     if preprocessor is not None:
         preprocess(graph, preprocessor)
-    if list_nodes:
-        for place, node in enumerate(graph, 1):
-            print(f'{place} {node.op}: "{node.name}"')
-        return None
     try:
-        converted = _convert(graph, output_nodes or (), input_node or ())
+        converted = tenon.Model.parse(graph.as_graph_def().SerializeToString())
+        if list_nodes:
+            for place, name in enumerate(converted, 1):
+                print(f'{place} {converted[name].op}: "{name}"')
+            return None
+        converted._native.select_uff_nodes(
+            list(map(str, output_nodes or ())), list(input_node or ())
+        )
+        converted.prune()
         content = converted.serialize("uff")
         if output_filename is not None:
             path = Path(output_filename)
