@@ -282,16 +282,20 @@ class GraphReader {
     if (model_.empty()) {
       throw error("a model read from memory has no folder to find it in");
     }
-    // Links are followed first, or one could bring any of the user's files into an engine. The
-    // model may be a link itself, as in a download cache, with its data beside its target.
-    std::error_code ignored;
-    const fs::path folder = fs::weakly_canonical(fs::absolute(model_).parent_path(), ignored);
-    const fs::path target = fs::weakly_canonical(folder / location, ignored);
+    // Links are followed first, or one could bring any of the user's files into an engine. That
+    // takes a path that exists: "missing/../link" would be shortened to a link not yet followed.
+    std::error_code failure;
+    const fs::path target = fs::canonical(model_.parent_path() / location, failure);
+    if (failure) {
+      throw error("cannot open it: {}", failure.message());
+    }
     const auto lies_in = [&](const fs::path& parent) {
       const fs::path relative = target.lexically_relative(parent);
       return !relative.empty() && *relative.begin() != "..";
     };
-    if (!lies_in(folder) && !lies_in(fs::weakly_canonical(model_, ignored).parent_path())) {
+    // The model may be a link itself, as in a download cache, with its data beside its target.
+    if (!lies_in(fs::canonical(fs::absolute(model_).parent_path(), failure)) &&
+        !lies_in(fs::canonical(model_, failure).parent_path())) {
       throw error("it lies outside the model's folder, so Tenon does not read it");
     }
     if (!files_.contains(location)) {
