@@ -91,6 +91,31 @@ class ViewWriter {
            map_.source[axis] == min(Expr::index(use.axis, use.count), extent - 1);
   }
 
+  /// Whether a source's axis may lack the one position that is read. The result is then empty, so
+  /// one of its extents must follow the same symbols.
+  bool may_lack_position(int axis) const {
+    const AxisUse& use = uses_[axis];
+    const Expr room = min(use.first, source_.shape[axis] - 1 - use.first);
+    if (use.axis >= 0 || provably_nonnegative(room)) {
+      return false;
+    }
+    Symbols deciding;
+    Symbols of_result;
+    collect_symbols(room, deciding);
+    collect_symbols(element_count(map_.shape), of_result);
+    return std::ranges::any_of(deciding,
+                               [&](const std::string& name) { return of_result.contains(name); });
+  }
+
+  /// The slice at the one position that is read, or a stand-in where there is none.
+  OnnxTensor slice_or_fill(const OnnxTensor& tensor, int axis) {
+    const Expr& position = uses_[axis].first;
+    Shape after(uses_.size());
+    after[axis] = 1;
+    const OnnxTensor found = writer_.slice(tensor, axis, position, position + 1);
+    return writer_.slice(writer_.pad(found, Shape(after.size()), after, fill_), axis, 0, 1);
+  }
+
   /// The elements that are read, with their axes still in the source's order.
   Compact read_each_axis() {
     Compact result = source_;
@@ -106,6 +131,8 @@ class ViewWriter {
       if (!map_.guards.empty()) {
         before[axis] = -first;
         after[axis] = first + count - extent;
+      } else if (may_lack_position(axis)) {
+        result.tensor = slice_or_fill(result.tensor, axis);
       } else if (step > 0) {
         result.tensor = writer_.slice(result.tensor, axis, first, first + count * *step, *step);
       } else if (step && (provably_nonnegative(first) || first == extent - 1)) {

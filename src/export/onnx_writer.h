@@ -29,6 +29,8 @@ struct Compact {
   Shape shape;
 };
 
+using Compacts = std::vector<Compact>;
+
 struct OnnxAttribute {
   std::string name;
   std::variant<int64_t, double, std::string, Extents, const onnx::GraphMessage*> value;
@@ -118,6 +120,8 @@ class OnnxWriter {
 /// The type in which to compute, since runtimes lack kernels for the narrow ones.
 DataType carrier_type(DataType type);
 
+/// The outputs of a graph whose inputs are `arguments`.
+Compacts write_graph(OnnxWriter& writer, const Graph& graph, const Compacts& arguments);
 /// A view of a tensor that has all of `source.shape`.
 Compact write_view(OnnxWriter& writer, const View& view, const Compact& source);
 /// A scalar function of operands that broadcast.

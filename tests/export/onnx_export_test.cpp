@@ -53,6 +53,16 @@ TEST(OnnxExport, KeepsNamesAndSymbolsAndWritesPlainOps) {
   EXPECT_THAT(ops, ::testing::ElementsAre("Add", "Transpose", "Identity"));
 }
 
+// ONNX Runtime's optimiser can break a model that multiplies by 1.
+TEST(OnnxExport, DoesNotScaleAPoolOfSinglePixels) {
+  onnx::ModelMessage model;
+  ASSERT_TRUE(model.ParseFromString(export_onnx(parse_graph(R"(
+    %x = input {label="x", type=f32[1, 1, 8]}
+    %y = pool %x {combine=add, image_axes=NCW, sizes=[1], window={strides=[3], dilations=[1], before=[0], after=[0]}}
+    return %y as "y")"))));
+  EXPECT_EQ(std::ranges::count(model.graph().node(), "Mul", &onnx::NodeMessage::op_type), 0);
+}
+
 TEST(OnnxExport, GathersZerosOutOfRange) {
   const Graph graph = parse_graph(R"(
     %x = input {label="x", type=f32[$n]}
@@ -62,6 +72,16 @@ TEST(OnnxExport, GathersZerosOutOfRange) {
   const Tensor positions = Tensor::from<int>({3}, {-1, 1, 2});
   EXPECT_EQ(evaluate_as_onnx(graph, {Tensor::from<float>({2}, {5, 6}), positions})[0],
             Tensor::from<float>({3}, {0, 6, 0}));
+}
+
+TEST(OnnxExport, ReadsNoPositionForAnEmptyView) {
+  const Graph graph = parse_graph(R"(
+    %x = input {label="x", type=f32[2, $n]}
+    %y = view %x {map=(i < $n, j < 2) -> (j, 0)}
+    return %y as "y")");
+  EXPECT_EQ(evaluate_as_onnx(graph, {counting({2, 0})})[0], counting({0, 2}));
+  EXPECT_EQ(evaluate_as_onnx(graph, {counting({2, 2})})[0],
+            Tensor::from<float>({2, 2}, {0, 2, 0, 2}));
 }
 
 TEST(OnnxExport, LetsNaNWinAMaximum) {
