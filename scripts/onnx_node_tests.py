@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Run the node tests of the onnx package, at their own tolerance, and count the outcomes.
 
-No test may crash, give a wrong value, or be refused for a reason that is not listed here. A run of
-all tests must also give the table in docs/operators.md. With --write, the tests are saved as cases
-instead, which --cases runs on a machine that has only numpy.
+No test may crash, give a wrong value, or be refused for a reason that is not listed here. Those
+whose stored output is itself wrong are held to NumPy's, and counted apart. A run of all tests must
+also give the table in docs/operators.md. With --write, the tests are saved as cases instead, which
+--cases runs on a machine that has only numpy.
 """
 
 import argparse
@@ -56,7 +57,7 @@ ERRATA: dict[str, Callable[..., Array]] = {
     r"test_dft_inverse(_opset19)?": inverse_transform,
     r"test_qlinearmatmul_[23]D_int8_float(16|32)": saturated_product,
 }
-CORRECTED = "Passed, once the test's expected output is corrected"
+CORRECTED = "Differs from a stored output that is wrong: see below"
 
 
 def correction_for(name: str) -> Callable[..., Array] | None:

@@ -105,7 +105,7 @@ def resize(draw: Draw) -> str:
     mode = draw.pick("nearest", "linear", "cubic")
     corners = ("asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
     transformation = draw.pick("half_pixel", *corners)
-    scales = [1, 1, *(draw.pick(0.5, 0.625, 1, 1.75, 2, 3) for _ in range(2))]
+    scales = [1, 1, *(draw.pick(0.5, 0.625, 1, 1.125, 1.75, 2, 3) for _ in range(2))]
     target = [draw.store(scales, np.float32)]
     if draw.pick(True, False):
         target = ["", draw.either([2, 2, *draw.wholes(2, 12, 2)])]
@@ -145,6 +145,15 @@ def roi_align(draw: Draw) -> str:
         sampling_ratio=draw.whole(0, 2),
         spatial_scale=draw.pick(0.5, 1.0),
     )
+
+
+def roi_pool(draw: Draw) -> str:
+    draw.opset = 16
+    image = draw.feed(draw.reals(2, 3, 12, 14))
+    corners = np.sort(draw.random.integers(-6, 32, (5, 2, 2)), 1).reshape(5, 4)
+    regions = draw.either(np.column_stack([draw.wholes(0, 1, 5), corners]), np.float32)
+    settings = {"pooled_shape": draw.wholes(1, 7, 2), "spatial_scale": draw.pick(0.5, 1.0)}
+    return node("MaxRoiPool", [image, regions], 1, **settings)
 
 
 def pool(draw: Draw) -> str:
@@ -331,7 +340,7 @@ def function(draw: Draw) -> str:
 KINDS: list[Callable[[Draw], str]] = [
     *(recurrent, resize, grid_sample, roi_align, pool, columns_to_image, deformable_convolution),
     *(attention, unique, determinant, bits, quantization, integer_product, transform),
-    *(loop, growing_loop, scan, function),
+    *(roi_pool, loop, growing_loop, scan, function),
 ]
 
 
@@ -367,7 +376,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenon", type=Path, default=Path("build/bin/tenon"))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--seeds", type=int, default=360)
+    parser.add_argument("--seeds", type=int, default=380)
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="keep the cases there")
     args = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)

@@ -7,6 +7,7 @@
 #include "compose/math.h"
 #include "compose/sizes.h"
 #include "compose/views.h"
+#include "reference/fold.h"
 
 namespace tenon {
 namespace {
@@ -147,6 +148,62 @@ void reconcile(std::vector<Branch>& branches, int result, std::vector<OpenAxis>&
   }
 }
 
+bool differ_in_rank(const std::vector<Branch>& branches, int result) {
+  std::set<int> ranks;
+  for (const Branch& branch : branches) {
+    if (!is_blank(branch.results[result])) {
+      ranks.insert(branch.results[result].rank());
+    }
+  }
+  return ranks.size() > 1;
+}
+
+/// Copies a value that follows from shapes in at most `steps` nodes, with each symbol at least 1.
+std::optional<Value> with_positive_symbols(Builder& builder, Value value, int& steps) {
+  const Node& node = *value.node;
+  if (--steps < 0 || node.as<Input>() != nullptr || node.results.size() > 1) {
+    return std::nullopt;
+  }
+  Values operands;
+  for (const Value operand : node.operands) {
+    const std::optional<Value> copy = with_positive_symbols(builder, operand, steps);
+    if (!copy) {
+      return std::nullopt;
+    }
+    operands.push_back(*copy);
+  }
+  Symbols symbols;
+  collect_symbols(node, symbols);
+  Bindings positive;
+  for (const std::string& name : symbols) {
+    positive[name] = Expr::symbol(name) + 1;
+  }
+  return builder.add(with_bindings(node.op, positive), operands);
+}
+
+/// The branch that `number` names unless some tensor is empty, if that is always the same.
+std::optional<double> usual_branch(Value number) {
+  Graph scratch;
+  Builder builder(scratch, fold_small);
+  int steps = 64;
+  const std::optional<Value> copy = with_positive_symbols(builder, number, steps);
+  return copy ? uniform_value(*copy) : std::nullopt;
+}
+
+/// Branches of different ranks cannot both stay. PyTorch writes such a pair for each squeeze of an
+/// unknown extent, and for a slice such as x[:, :1] only an empty input takes the other one.
+std::optional<Values> take_usual_branch(Builder& builder, Value number,
+                                        const std::vector<Branch>& branches) {
+  const std::optional<double> usual = usual_branch(number);
+  if (!usual || *usual < 0 || *usual >= count_of(branches)) {
+    return std::nullopt;
+  }
+  refuse_if(builder, Formula(builder, number).call(ScalarFunction::not_equal, *usual),
+            [] { return error("an empty input would give its result another rank"); });
+  const auto& [closure, results] = branches[static_cast<std::size_t>(*usual)];
+  return inline_values(builder, closure.graph(), closure.arguments(), results);
+}
+
 }  // namespace
 
 Value conformed(Builder& builder, Value value, const TensorType& type,
@@ -162,6 +219,12 @@ Value conformed(Builder& builder, Value value, const TensorType& type,
 
 Values choose_branch(Builder& builder, Value number, std::vector<Branch> branches) {
   const int count = count_of(branches.front().results);
+  const auto differs = [&](int result) { return differ_in_rank(branches, result); };
+  if (std::ranges::any_of(first_integers(count), differs)) {
+    if (const std::optional<Values> results = take_usual_branch(builder, number, branches)) {
+      return *results;
+    }
+  }
   std::vector<OpenAxis> open_axes;
   for (int result = 0; result < count; ++result) {
     reconcile(branches, result, open_axes);

@@ -12,7 +12,8 @@ struct Branch {
 };
 
 /// The results of the branch that `number` names. One that is out of range names the last.
-/// Where the branches' extents differ, the result's depends on data.
+/// Where the branches' extents differ, the result's depends on data. Their ranks may differ only if
+/// all inputs that are not empty take one branch.
 Values choose_branch(Builder& builder, Value number, std::vector<Branch> branches);
 
 /// `value` with exactly this type. Extents that cannot be shown to be equal are required to be.

@@ -103,7 +103,7 @@ Value offsets_of_maxima(Builder& builder, const Pool& pool, Value image) {
   const Value best = reduce(builder, F::min, where(is_best, places, places.number(max_extent)),
                             window_axes, false);
   const Value first = reduce(builder, F::min, places, window_axes, false);
-  const Value flat = reshape(builder, image, {element_count(image.shape())});
+  const Value flat = flatten_from(builder, image, 0);
   return where(is_nan({builder, builder.add(Gather{0}, {flat, first})}), first, best);
 }
 

@@ -59,6 +59,13 @@ Formula sign(Formula x) {
   return where(x < 0.0, x.number(-1), where(x.number(0) < x, x.number(1), x));
 }
 
+Formula round_half_up(Formula x) { return (x + 0.5).call(ScalarFunction::floor); }
+
+Formula round_half_away(Formula x) {
+  const Formula size = round_half_up(x.call(ScalarFunction::abs));
+  return where(x < 0.0, size.call(neg), size);
+}
+
 Formula relu(Formula x) { return x.call(ScalarFunction::max, 0.0); }
 
 Formula leaky_relu(Formula x, double slope) {

@@ -49,6 +49,8 @@ Formula clamp(Formula x, double lowest, double highest);
 Formula is_nan(Formula x);
 Formula is_infinite(Formula x);
 Formula sign(Formula x);
+Formula round_half_up(Formula x);
+Formula round_half_away(Formula x);
 Formula relu(Formula x);
 Formula leaky_relu(Formula x, double slope);
 Formula elu(Formula x, double alpha);

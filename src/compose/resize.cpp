@@ -1,17 +1,17 @@
 #include "compose/resize.h"
 
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "reference/fold.h"
 
 namespace tenon {
 
 Formula real_extent(Builder& builder, const Expr& extent) {
-  return {builder, cast(builder, builder.dims(DataType::i64, {}, {extent}), DataType::f32)};
+  return Formula(builder, dimension_value(builder, extent)).as(DataType::f32);
 }
 
 Formula real_positions(Builder& builder, const Expr& count) {
-  const Value positions = builder.add(Iota{{{count}, {Expr::index(0, count)}}});
-  return {builder, cast(builder, positions, DataType::f32)};
+  return Formula(builder, positions_along(builder, {count}, 0)).as(DataType::f32);
 }
 
 Formula sample_at(Value image, int axis, Formula coordinates) {

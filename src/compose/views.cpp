@@ -153,7 +153,8 @@ Value squeeze_all(Builder& builder, Value input) {
     if (input.shape()[axis] == 1) {
       axes.push_back(axis);
     } else if (!provably_different(input.shape()[axis], 1)) {
-      throw error("the rank of the result depends on whether axis {} of {} is 1", axis, input);
+      throw error("the rank of the result depends on whether axis {} of {} is 1", axis, input)
+          .hint("give that axis one extent with --shape, or name the axes to squeeze in the model");
     }
   }
   return squeeze(builder, input, axes);

@@ -46,7 +46,7 @@ const ImporterTable& importers_of(Dialect dialect) {
         join({onnx_array_importers(), onnx_math_importers(), onnx_layer_importers(),
               onnx_scatter_importers(), onnx_attention_importers(), onnx_normalization_importers(),
               onnx_quantization_importers(), onnx_sampling_importers(), onnx_signal_importers(),
-              onnx_step_importers()});
+              onnx_recurrent_importers(), onnx_loop_importers()});
     return onnx;
   }
   static const ImporterTable tensorflow = join(
@@ -380,8 +380,8 @@ class ModelImporter {
     for (const auto& [extent, symbol] : declared.axes) {
       const int axis = type.rank();
       const int64_t known = extent < 0 && fixes ? hint->second.shape[axis] : extent;
-      // Some exporters call every unknown extent "?", which says nothing about their being equal.
-      const bool named = !symbol.empty() && symbol != "?" && symbol != "None";
+      // Some exporters give every unknown extent one mark, which does not make them equal.
+      const bool named = !symbol.empty() && symbol != "?" && symbol != "None" && symbol != "-1";
       const std::string own_name = fmt::format("{}_{}", without_default_port(name), axis);
       type.shape.push_back(known >= 0 ? known : Expr::symbol(named ? symbol : own_name));
     }

@@ -27,6 +27,7 @@ ImporterTable onnx_normalization_importers();
 ImporterTable onnx_quantization_importers();
 ImporterTable onnx_sampling_importers();
 ImporterTable onnx_signal_importers();
-ImporterTable onnx_step_importers();
+ImporterTable onnx_recurrent_importers();
+ImporterTable onnx_loop_importers();
 
 }  // namespace tenon

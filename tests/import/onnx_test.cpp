@@ -12,7 +12,7 @@ namespace tenon::testing {
 namespace {
 
 /// The bytes of a model from the FP32 input "x" to the output "y". `body` is in protobuf's text
-/// form.
+/// form. An extent of -1 is named "-1", as some exporters have it.
 std::string onnx_model(const Extents& shape, std::string_view body, int opset = 13) {
   onnx::ModelMessage model;
   model.set_ir_version(8);
@@ -25,7 +25,12 @@ std::string onnx_model(const Extents& shape, std::string_view body, int opset = 
   auto& type = *input.mutable_type()->mutable_tensor_type();
   type.set_elem_type(1);
   for (const int64_t extent : shape) {
-    type.mutable_shape()->add_dim()->set_dim_value(extent);
+    auto& axis = *type.mutable_shape()->add_dim();
+    if (extent < 0) {
+      axis.set_dim_param("-1");
+    } else {
+      axis.set_dim_value(extent);
+    }
   }
   return model.SerializeAsString();
 }
@@ -33,6 +38,18 @@ std::string onnx_model(const Extents& shape, std::string_view body, int opset = 
 Tensor run(const Tensor& input, std::string_view body, int opset = 13) {
   const Model model = Model::parse(onnx_model(input.shape(), body, opset));
   return build(model, quick_options()).run({{"x", input}}).at("y");
+}
+
+/// An engine for all matrices up to 4 by 4.
+Engine build_for_matrices(std::string_view body) {
+  BuildOptions options = quick_options();
+  options.shapes.push_back({"x", {1, 1}, {4, 4}});
+  return build(Model::parse(onnx_model({-1, -1}, body)), options);
+}
+
+TEST(Onnx, DoesNotTakeUnnamedExtentsToBeEqual) {
+  const Engine engine = build_for_matrices("node { op_type: 'Abs' input: 'x' output: 'y' }");
+  EXPECT_EQ(engine.run({{"x", counting({2, 3})}}).at("y"), counting({2, 3}));
 }
 
 TEST(Onnx, ConvolvesChannelsFirstWithPadsAndABias) {
@@ -222,6 +239,57 @@ TEST(Onnx, ResizeAlignsTheCornersOfTheWholeLength) {
   EXPECT_EQ(run(counting({4}), body), Tensor::from<float>({2}, {0, 3}));
 }
 
+// The expected values are PyTorch's and ONNX Runtime's.
+TEST(Onnx, ResizeCopiesAnImageWhoseShapeStays) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'scales' data_type: 1 dims: 2 float_data: [1, 1.25] }
+    node { op_type: 'Resize' input: ['x', '', 'scales'] output: 'y'
+           attribute { name: 'mode' type: STRING s: 'linear' } })";
+  EXPECT_EQ(run(counting({2, 3}), body), counting({2, 3}));
+  const Engine engine = build_for_matrices(body);
+  EXPECT_EQ(engine.run({{"x", counting({2, 3})}}).at("y"), counting({2, 3}));
+  EXPECT_TRUE(is_close(engine.run({{"x", counting({1, 4})}}).at("y"),
+                       Tensor::from<float>({1, 5}, {0, 0.7F, 1.5F, 2.3F, 3}), 1e-6));
+}
+
+TEST(Onnx, SqueezesAllAxesIfItsListIsEmpty) {
+  constexpr std::string_view body = R"(
+    node { op_type: 'Squeeze' input: 'x' output: 'y' attribute { name: 'axes' type: INTS } })";
+  EXPECT_EQ(run(counting({1, 3, 1}), body, 11), counting({3}));
+}
+
+// As PyTorch writes x[:, :end].squeeze(1).
+TEST(Onnx, SqueezesAnExtentThatIsOneForAllShapesOfARange) {
+  const auto with_end = [](int end) {
+    return build_for_matrices(fmt::format(R"(
+      initializer {{ name: 'zero' data_type: 7 dims: 1 int64_data: 0 }}
+      initializer {{ name: 'one' data_type: 7 dims: 1 int64_data: 1 }}
+      initializer {{ name: 'end' data_type: 7 dims: 1 int64_data: {} }}
+      node {{ op_type: 'Slice' input: ['x', 'zero', 'end', 'one'] output: 'part' }}
+      node {{ op_type: 'Shape' input: 'part' output: 'shape' }}
+      node {{ op_type: 'Gather' input: ['shape', 'one'] output: 'width' }}
+      node {{ op_type: 'Equal' input: ['width', 'one'] output: 'is_single' }}
+      node {{ op_type: 'If' input: 'is_single' output: 'y'
+        attribute {{ name: 'then_branch' type: GRAPH g {{
+          node {{ op_type: 'Squeeze' input: ['part', 'one'] output: 'r' }} output {{ name: 'r' }} }} }}
+        attribute {{ name: 'else_branch' type: GRAPH g {{ output {{ name: 'part' }} }} }} }})",
+                                          end));
+  };
+  EXPECT_EQ(with_end(1).run({{"x", counting({3, 2})}}).at("y"),
+            Tensor::from<float>({3}, {0, 2, 4}));
+  EXPECT_THAT(error_of([&] { with_end(2); }), HasSubstr("its branches give"));
+}
+
+TEST(Onnx, BatchNormOfOldOpsetsHasParametersByPixelAndUnnamedResults) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'w' data_type: 1 dims: [2, 2] float_data: [1, 4, 16, 64] }
+    node { op_type: 'BatchNormalization' input: ['x', 'w', 'w', 'w', 'w'] output: ['y', '', '']
+           attribute { name: 'spatial' type: INT i: 0 }
+           attribute { name: 'epsilon' type: FLOAT f: 0 } })";
+  EXPECT_TRUE(is_close(run(counting({1, 2, 2}), body, 7),
+                       Tensor::from<float>({1, 2, 2}, {0, -2, -40, -424}), 1e-6));
+}
+
 TEST(Onnx, ReadsSparseWeights) {
   const auto with_row = [](int row) {
     return run(counting({2, 2}), fmt::format(R"(
@@ -320,6 +388,21 @@ TEST_F(OnnxExternalData, IsNotReadFromOutsideIt) {
   EXPECT_THAT(refusal(outside), HasSubstr("outside the model's folder"));
   std::filesystem::create_symlink(outside, folder() / "model/link");
   EXPECT_THAT(refusal("link"), HasSubstr("outside the model's folder"));
+}
+
+TEST_F(OnnxExternalData, IsNotReadThroughALinkBehindAMissingFolder) {
+  folder().write("model/file", "");
+  std::filesystem::create_symlink(folder().write("weights", weights), folder() / "model/link");
+  EXPECT_THAT(refusal("missing/../link"), HasSubstr("cannot open it"));
+  EXPECT_THAT(refusal("file/../link"), HasSubstr("cannot open it"));
+}
+
+TEST_F(OnnxExternalData, IsReadFromADownloadCacheOfLinks) {
+  const std::filesystem::path data = folder().write("blobs/1", weights);
+  std::filesystem::create_directory(folder() / "model");
+  std::filesystem::create_symlink(folder().write("blobs/2", ""), folder() / "model/model.onnx");
+  std::filesystem::create_symlink(data, folder() / "model/weights");
+  EXPECT_EQ(run_with("weights"), Tensor::from<float>({2}, {1.5, -1}));
 }
 
 TEST_F(OnnxExternalData, IsNamedIfItIsMissingOrCutShort) {

@@ -130,8 +130,11 @@ class Flattener {
 
   /// A name that nothing defines is left for the importer to report, should an output need it.
   std::string look_up(Scope& scope, const std::string& name) {
-    if (const auto found = scope.names.find(name); name.empty() || found != scope.names.end()) {
-      return name.empty() ? name : found->second;
+    if (name.empty()) {
+      return name;
+    }
+    if (const auto found = scope.names.find(name); found != scope.names.end()) {
+      return found->second;
     }
     if (scope.outer == nullptr) {
       return scope.prefix + name;

@@ -88,8 +88,8 @@ Value import_transpose(Builder& builder, const NodeReader& node) {
 }
 
 Value import_squeeze(Builder& builder, const NodeReader& node) {
-  const std::optional<Extents> axes = node.attribute_or_input("axes", 1);
-  return axes ? squeeze(builder, node.input(0), *axes) : squeeze_all(builder, node.input(0));
+  const Extents axes = node.attribute_or_input("axes", 1).value_or(Extents{});
+  return axes.empty() ? squeeze_all(builder, node.input(0)) : squeeze(builder, node.input(0), axes);
 }
 
 Value import_unsqueeze(Builder& builder, const NodeReader& node) {
@@ -245,16 +245,6 @@ Value import_reverse_sequence(Builder& builder, const NodeReader& node) {
   };
   return reverse_sequences(builder, node.input(0), node.input(1), axis("time_axis", 0),
                            axis("batch_axis", 1));
-}
-
-/// A gather's positions, of which the negative count from the end.
-Formula read_positions(Builder& builder, const NodeReader& node, const Expr& extent) {
-  require_positions_within(node.input(1), Expr(0) - extent, extent);
-  const Formula given = node[1];
-  const Value end = builder.dims(node.input(1).element(), {}, {extent});
-  // As a product this stays foldable for unknown extents.
-  const Formula is_negative(builder, cast(builder, given < 0.0, end.element()));
-  return given + is_negative * end;
 }
 
 Value import_gather(Builder& builder, const NodeReader& node) {

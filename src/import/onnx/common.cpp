@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compose/indexing.h"
 #include "compose/layers.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "formats/onnx/onnx_model.h"
 
@@ -32,6 +34,15 @@ Extents read_per_axis(const NodeReader& node, std::string_view name, const Exten
     throw error("{} is {}; expected {} entries", name, values, otherwise.size());
   }
   return values;
+}
+
+Formula read_positions(Builder& builder, const NodeReader& node, const Expr& extent) {
+  require_positions_within(node.input(1), Expr(0) - extent, extent);
+  const Formula given = node[1];
+  const Value end = dimension_value(builder, extent, given.element());
+  // As a product this stays foldable for unknown extents.
+  const Formula is_negative(builder, cast(builder, given < 0.0, end.element()));
+  return given + is_negative * end;
 }
 
 AxisRoles image_axes_of(Value image) {

@@ -18,6 +18,12 @@ DataType read_type(const NodeReader& node, std::string_view name, DataType other
 /// A list that must be as long as its default.
 Extents read_per_axis(const NodeReader& node, std::string_view name, const Extents& otherwise);
 
+/// The second input, as positions on an axis. The negative ones count from its end.
+Formula read_positions(Builder& builder, const NodeReader& node, const Expr& extent);
+
+/// Reals of 16 bits as FP32.
+inline Formula widened(Formula x) { return x.as(compute_type(x.element())); }
+
 /// ONNX's images are always channels-first.
 AxisRoles image_axes_of(Value image);
 Window read_window(const NodeReader& node, const Shape& image_extents, const Shape& sizes);

@@ -84,7 +84,7 @@ std::vector<Value> import_max_pool(Builder& builder, const NodeReader& node) {
 /// The Lp norm of what `total` adds up.
 Formula lp_norm(const NodeReader& node, const std::function<Value(Value)>& total) {
   const auto order = static_cast<double>(node.attribute_or<int64_t>("p", 2));
-  const Formula sizes = node[0].as(compute_type(node[0].element())).call(F::abs);
+  const Formula sizes = widened(node[0]).call(F::abs);
   const Formula sums(sizes.builder(), total(sizes.call(F::pow, order)));
   return sums.call(F::pow, 1 / order).as(node[0].element());
 }

@@ -1,7 +1,9 @@
-// ONNX's elementwise ops, reductions and matrix products.
+// ONNX's elementwise ops, reductions and linear algebra.
 #include <cmath>
 
 #include "compose/einsum.h"
+#include "compose/selection.h"
+#include "compose/sizes.h"
 #include "compose/views.h"
 #include "formats/onnx/onnx_model.h"
 #include "import/importers.h"
@@ -16,11 +18,10 @@ Value import_cast(Builder& builder, const NodeReader& node) {
   return cast(builder, node.input(0), onnx_element_type(node.attribute<int64_t>("to")));
 }
 
-Value import_pow(Builder& builder, const NodeReader& node) {
+Formula import_pow(Builder& /*builder*/, const NodeReader& node) {
   const DataType base = node.input(0).element();
   const DataType common = is_real(base) || !is_real(node.input(1).element()) ? base : DataType::f64;
-  const Formula widened(builder, cast(builder, node.input(0), common));
-  return cast(builder, widened.call(F::pow, cast(builder, node.input(1), common)), base);
+  return node[0].as(common).call(F::pow, node[1].as(common)).as(base);
 }
 
 Formula import_clip(Builder& /*builder*/, const NodeReader& node) {
@@ -77,9 +78,7 @@ Importer gated(Formula (*activation)(Builder&, const NodeReader&)) {
 }
 
 /// Integers are taken as reals, for the functions that are not whole.
-Formula as_real(Formula x) {
-  return x.as(is_real(x.element()) ? compute_type(x.element()) : DataType::f64);
-}
+Formula as_real(Formula x) { return is_real(x.element()) ? widened(x) : x.as(DataType::f64); }
 
 Formula import_shrink(Builder& /*builder*/, const NodeReader& node) {
   const Formula x = as_real(node[0]);
@@ -176,7 +175,7 @@ Value import_bit_cast(Builder& builder, const NodeReader& node) {
 }
 
 Formula import_gelu(Builder& /*builder*/, const NodeReader& node) {
-  const bool by_tanh = node.attribute_or<std::string>("approximate", "none") == "tanh";
+  const bool by_tanh = read_choice(node, "approximate", {"none", "tanh"}) == "tanh";
   return by_tanh ? gelu_by_tanh(node[0]) : gelu(node[0]);
 }
 
@@ -252,6 +251,37 @@ Value import_einsum(Builder& builder, const NodeReader& node) {
   return einsum(builder, node.attribute<std::string>("equation"), node.inputs());
 }
 
+/// Gaussian elimination, in which the row with the greatest leading element is the pivot.
+Value import_determinant(Builder& builder, const NodeReader& node) {
+  constexpr int64_t max_size = 64;
+  const Shape& shape = node.input(0).shape();
+  const int rows = normalize_axis(-2, count_of(shape));
+  if (shape[rows] != shape.back() || !shape.back().is_constant() ||
+      shape.back().constant() > max_size) {
+    throw error("expected square matrices of a known size up to {}, found {}", max_size, shape);
+  }
+  Formula rest = widened(node[0]);
+  Formula total(builder, broadcast_to(builder, rest.number(1), {shape.begin(), shape.end() - 2}));
+  const auto part = [&](Value matrices, int axis, const Range& range) {
+    return Formula(builder, slice(builder, matrices, axis, range));
+  };
+  for (int64_t size = shape.back().constant(); size > 0; --size) {
+    const Value leading = part(rest, rows + 1, {0, 1}).call(F::abs);
+    const Formula best(builder, position_of_extreme(builder, F::max, leading, rows));
+    const Formula is_best = best.call(F::equal, positions_along(builder, {size, 1}, 0));
+    const Value pivot_row =
+        reduce(builder, F::add, where(is_best, rest, rest.number(0)), {rows}, true);
+    const Formula pivot = part(pivot_row, rows + 1, {0, 1});
+    total = total * squeeze(builder, where(best < 1.0, pivot, pivot.call(F::neg)), {-2, -1});
+    const Value others = part(where(is_best, part(rest, rows, {0, 1}), rest), rows, {1, size - 1});
+    const Formula factors =
+        where(pivot.call(F::equal, 0.0), pivot, part(others, rows + 1, {0, 1}) / pivot);
+    rest =
+        part(others, rows + 1, {1, size - 1}) - factors * part(pivot_row, rows + 1, {1, size - 1});
+  }
+  return total.as(node[0].element());
+}
+
 Value import_cast_like(Builder& builder, const NodeReader& node) {
   return cast(builder, node.input(0), node.input(1).element());
 }
@@ -286,6 +316,7 @@ ImporterTable onnx_math_importers() {
       {"Clip", import_clip},
       {"Cos", elementwise(F::cos)},
       {"Cosh", elementwise(F::cosh)},
+      {"Det", import_determinant},
       {"Div", elementwise(F::div)},
       {"Einsum", import_einsum},
       {"Elu", import_elu},

@@ -1,5 +1,6 @@
 // ONNX's normalisations, and the losses that build on them.
-#include "compose/control.h"
+#include <algorithm>
+
 #include "compose/indexing.h"
 #include "compose/layers.h"
 #include "compose/selection.h"
@@ -15,33 +16,45 @@ using F = ScalarFunction;
 
 double read_epsilon(const NodeReader& node) { return node.attribute_or("epsilon", 1e-5); }
 
-Formula widened(Formula x) { return x.as(compute_type(x.element())); }
+/// Before opset 14, asking for a further result meant training. One with no name is not asked for.
+bool is_training(const NodeReader& node) {
+  const auto unnamed = std::ranges::count(node.source().outputs, "");
+  return node.flag("training_mode", node.opset() < 14 && node.output_count() - unnamed > 1);
+}
 
 /// In training mode the statistics are the batch's own, and the running ones are results too.
-Values import_batch_norm(Builder& builder, const NodeReader& node) {
-  const Value input = node.input(0);
-  const int channel_axis = normalize_axis(1, input.rank());
-  BatchNormParameters parameters{node.input(1), node.input(2), node.input(3), node.input(4),
+std::vector<Value> import_batch_norm(Builder& builder, const NodeReader& node) {
+  const int channel_axis = normalize_axis(1, node.input(0).rank());
+  // Before opset 9, each pixel could have parameters of its own, as if it were a channel.
+  const bool is_per_pixel = !node.flag("spatial", true) && node.input(1).rank() > 1;
+  const auto operand = [&](int number, int axis) {
+    return is_per_pixel ? flatten_from(builder, node.input(number), axis) : node.input(number);
+  };
+  const Value input = operand(0, channel_axis);
+  BatchNormParameters parameters{operand(1, 0), operand(2, 0), operand(3, 0), operand(4, 0),
                                  read_epsilon(node)};
-  if (!node.flag("training_mode", node.opset() < 14 && node.output_count() > 1)) {
-    return {batch_norm(builder, input, channel_axis, parameters)};
+  const auto normalized = [&] {
+    return reshape(builder, batch_norm(builder, input, channel_axis, parameters), node[0].shape());
+  };
+  if (!is_training(node)) {
+    return {normalized()};
   }
   const Moments moments = channel_moments(builder, input, channel_axis);
   parameters.mean = moments.mean;
   parameters.variance = moments.variance;
   const double momentum = node.attribute_or("momentum", 0.9);
   const auto running = [&](Formula old, Value fresh) {
-    return old * momentum + Formula(builder, fresh).as(old.element()) * (1 - momentum);
+    const Formula shaped(builder, reshape(builder, fresh, old.shape()));
+    return old * momentum + shaped.as(old.element()) * (1 - momentum);
   };
-  return {batch_norm(builder, input, channel_axis, parameters), running(node[3], moments.mean),
-          running(node[4], moments.variance)};
+  return {normalized(), running(node[3], moments.mean), running(node[4], moments.variance)};
 }
 
-Values import_layer_norm(Builder& builder, const NodeReader& node) {
+std::vector<Value> import_layer_norm(Builder& builder, const NodeReader& node) {
   const Value input = node.input(0);
   const Normalize op{NormalizeKind::standardize, read_axis(node, -1), read_epsilon(node)};
   const Formula scaled = Formula(builder, normalize_trailing(builder, op, input)) * node[1];
-  Values results{node.has_input(2) ? scaled + node[2] : scaled};
+  std::vector<Value> results{node.has_input(2) ? scaled + node[2] : scaled};
   if (node.output_count() > 1) {
     const auto [centre, variance] =
         moments_over(builder, input, axes_between(op.axis, input.rank()));
@@ -171,7 +184,7 @@ Value import_likelihood_loss(Builder& builder, const NodeReader& node) {
   return likelihood_loss(builder, node, node.input(0));
 }
 
-Values import_cross_entropy(Builder& builder, const NodeReader& node) {
+std::vector<Value> import_cross_entropy(Builder& builder, const NodeReader& node) {
   const Value logarithms = normalize_along<NormalizeKind::log_softmax>(builder, node.input(0), 1);
   return {likelihood_loss(builder, node, logarithms), logarithms};
 }

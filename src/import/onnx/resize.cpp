@@ -23,6 +23,8 @@ struct Target {
   /// The part of the axis that is resized, as fractions of its length.
   Formula start;
   Formula end;
+  /// Zero if the image is to be copied, although it has a scale.
+  Expr growth = 1;
 };
 
 class Resizer {
@@ -50,8 +52,9 @@ class Resizer {
     const bool rounds = mode_ != "nearest" && !is_real(type);
     const DataType real = size_of(type) <= 2 ? DataType::f32 : DataType::f64;
     Formula image = node_[0].as(rounds ? real : type);
+    const std::vector<Target> targets = read_targets();
     for (int number = count_of(axes_) - 1; number >= 0; --number) {
-      image = resized(image, axes_[number], read_target(number));
+      image = resized(image, axes_[number], targets[number]);
     }
     return rounds
                ? clamp(image.call(F::round), identity_of(F::max, type), identity_of(F::min, type))
@@ -85,6 +88,26 @@ class Resizer {
     return sizes_of(builder_, count).front();
   }
 
+  bool has_sizes() const {
+    return node_.has_input(3) && element_count(node_.input(3).shape()) != 0;
+  }
+
+  /// PyTorch and ONNX Runtime copy an image whose scales are too close to 1 to change its shape.
+  std::vector<Target> read_targets() {
+    std::vector<Target> targets;
+    Expr growth = 0;
+    bool may_stay = !has_sizes() && !crops_;
+    for (int number = 0; number < count_of(axes_); ++number) {
+      const Target& to = targets.emplace_back(read_target(number));
+      growth += max(to.extent - to.from, to.from - to.extent);
+      may_stay &= std::floor(uniform_value(to.numerator).value_or(1)) == 1;
+    }
+    for (Target& to : targets) {
+      to.growth = may_stay ? growth : 1;
+    }
+    return targets;
+  }
+
   Target read_target(int number) {
     const Expr& from = extents_[number];
     Target to{from, from, real(1), real(1), real(0), real(1)};
@@ -92,7 +115,7 @@ class Resizer {
       to.start = listed(node_.input(1), 2, number);
       to.end = listed(node_.input(1), 2, count_of(axes_) + number);
     }
-    if (node_.has_input(3) && element_count(node_.input(3).shape()) != 0) {
+    if (has_sizes()) {
       read_size(to, number);
     } else {
       read_scale(to, number);
@@ -235,7 +258,10 @@ class Resizer {
         return {builder_, *repeated};
       }
     }
-    const Formula place = source_coordinates(to);
+    Formula place = source_coordinates(to);
+    if (!provably_different(to.growth, 0)) {
+      place = where(real(to.growth) < 1.0, real_positions(builder_, to.extent), place);
+    }
     const Formula result(builder_, sampled(image, axis, place, to));
     if (!crops_) {
       return result;

@@ -1,4 +1,6 @@
 // ONNX's ops that sample an image at places which the data decides.
+#include <algorithm>
+
 #include "compose/indexing.h"
 #include "compose/resize.h"
 #include "compose/sizes.h"
@@ -164,7 +166,40 @@ Value import_affine_grid(Builder& builder, const NodeReader& node) {
   return grid.as(theta.element());
 }
 
-/// One axis of a RoiAlign. Its taps are [regions, rows, their samples, columns, their samples].
+// What is known of regions broadcasts to [regions, rows, their samples, columns, their samples].
+
+Formula region_column(Builder& builder, const NodeReader& node, int column, DataType type) {
+  const Formula given = component(builder, node.input(1), 1, column).as(type);
+  return {builder, unsqueeze(builder, given, {1, 2, 3, 4})};
+}
+
+Formula region_corner(Builder& builder, const NodeReader& node, int column) {
+  return region_column(builder, node, column, real_type_for(node.input(0))) *
+         node.attribute_or("spatial_scale", 1.0);
+}
+
+Formula region_positions(Formula like, const Expr& count, int axis) {
+  Shape shape(5, 1);
+  shape[axis] = count;
+  return Formula(like.builder(), positions_along(like.builder(), shape, axis)).as(like.element());
+}
+
+/// Room for the samples of the bin that has the most.
+Expr room_for(Formula counts) {
+  Builder& builder = counts.builder();
+  return tap_count({builder, reduce(builder, F::max, counts, {0, 1, 2, 3, 4}, false)});
+}
+
+Formula for_channels(Formula bins) {
+  return {bins.builder(), unsqueeze(bins.builder(), bins, {-1})};
+}
+
+/// Bins whose samples are combined, as [regions, channels, rows, columns].
+Value pooled_images(Formula bins, DataType type) {
+  return move_axis(bins.builder(), squeeze(bins.builder(), bins.as(type), {2, 4}), 3, 1);
+}
+
+/// One axis of a RoiAlign.
 struct RegionAxis {
   AxisTaps taps;
   /// How many samples a bin of each region has, and whether each is one of those.
@@ -178,14 +213,7 @@ RegionAxis read_region_axis(Builder& builder, const NodeReader& node, int axis) 
                                         {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const DataType type = real_type_for(node.input(0));
   const auto corner = [&](int column) {
-    const Formula given = component(builder, node.input(1), 1, column).as(type);
-    const Formula scaled = given * node.attribute_or("spatial_scale", 1.0) - (shifts ? 0.5 : 0.0);
-    return Formula(builder, unsqueeze(builder, scaled, {1, 2, 3, 4}));
-  };
-  const auto positions = [&](const Expr& count, int place) {
-    Shape shape(5, 1);
-    shape[place] = count;
-    return Formula(builder, positions_along(builder, shape, place)).as(type);
+    return region_corner(builder, node, column) - (shifts ? 0.5 : 0.0);
   };
   const Formula start = corner(1 - axis);
   const Formula length = corner(3 - axis) - start;
@@ -194,12 +222,9 @@ RegionAxis read_region_axis(Builder& builder, const NodeReader& node, int axis) 
   const auto ratio = node.attribute_or<int64_t>("sampling_ratio", 0);
   const Formula count =
       ratio > 0 ? bin.number(static_cast<double>(ratio)) : relu(bin.call(F::ceil));
-  const Expr room =
-      ratio > 0 ? ratio
-                : tap_count({builder, reduce(builder, F::max, count, {0, 1, 2, 3, 4}, false)});
-  const Formula samples = positions(room, 2 * axis + 2);
-  const Formula place =
-      start + positions(bins, 2 * axis + 1) * bin + (samples + 0.5) * bin / count.call(F::max, 1.0);
+  const Formula samples = region_positions(bin, ratio > 0 ? ratio : room_for(count), 2 * axis + 2);
+  const Formula place = start + region_positions(bin, bins, 2 * axis + 1) * bin +
+                        (samples + 0.5) * bin / count.call(F::max, 1.0);
   // Up to one pixel beyond an edge, a sample takes the edge's value.
   const Formula extent = real_extent(builder, node.input(0).shape()[2 + axis]).as(type);
   const Formula is_outside = (place < -1.0).call(F::logical_or, extent < place);
@@ -228,15 +253,48 @@ Value import_roi_align(Builder& builder, const NodeReader& node) {
   const Formula owners(builder, unsqueeze(builder, node[2].as(DataType::i64), {1, 2, 3, 4}));
   // ONNX defines the maximum over the weighted pixels, not over the samples that they add up to.
   const Formula samples(builder, combine_taps(combine, image, owners, {rows.taps, columns.taps}));
-  const auto for_channels = [&](Value value) {
-    return Formula(builder, unsqueeze(builder, value, {-1}));
-  };
   const Value used = where(for_channels(rows.is_used.call(F::logical_and, columns.is_used)),
                            samples, samples.number(identity_of(combine, samples.element())));
   const Formula totals(builder, reduce(builder, combine, used, {2, 4}, true));
   const Formula count = for_channels(rows.count * columns.count);
   const Formula pooled = where(count < 1.0, count, combine == F::add ? totals / count : totals);
-  return move_axis(builder, squeeze(builder, pooled.as(image.element()), {2, 4}), 3, 1);
+  return pooled_images(pooled, image.element());
+}
+
+/// A region is its image's number and two corners, which are rounded to whole pixels.
+Value import_max_roi_pool(Builder& builder, const NodeReader& node) {
+  const Value image = node.input(0);
+  const Value regions = node.input(1);
+  const auto bins = node.attribute<Extents>("pooled_shape");
+  const auto failure = [&] {
+    return error("cannot pool the regions {} from {} into {} bins", regions, image, bins);
+  };
+  if (image.rank() != 4 || regions.rank() != 2 || bins.size() != 2 || std::ranges::min(bins) < 1) {
+    throw failure();
+  }
+  builder.require_equal(regions.shape()[1], 5, failure);
+  const auto corner = [&](int column) {
+    return round_half_away(region_corner(builder, node, column));
+  };
+  std::vector<AxisTaps> taps;
+  Formula area(builder, builder.scalar(real_type_for(image), 1));
+  for (const int axis : {0, 1}) {
+    const Formula start = corner(2 - axis);
+    const Formula length = (corner(4 - axis) - start + 1.0).call(F::max, 1.0);
+    const Formula bin = length / static_cast<double>(bins[axis]);
+    const Formula numbers = region_positions(bin, bins[axis], 2 * axis + 1);
+    const Formula extent = real_extent(builder, image.shape()[2 + axis]).as(bin.element());
+    const Formula first = relu((numbers * bin).call(F::floor) + start);
+    const Formula end = (((numbers + 1.0) * bin).call(F::ceil) + start).call(F::min, extent);
+    // A bin with fewer pixels than there is room for repeats its last.
+    const Formula pixels = first + region_positions(bin, room_for(end - first), 2 * axis + 2);
+    taps.push_back({{pixels.call(F::min, end - 1.0), bin.number(1)}});
+    area = area * relu(end - first);
+  }
+  const Formula owners = region_column(builder, node, 0, DataType::i64);
+  const Value pixels = combine_taps(F::max, image, owners, taps);
+  const Value maxima = reduce(builder, F::max, pixels, {2, 4}, true);
+  return pooled_images(where(for_channels(area) < 1.0, area.number(0), maxima), image.element());
 }
 
 /// Samples the columns of an unfolded convolution, and multiplies them by the filter.
@@ -286,8 +344,9 @@ Value import_deform_conv(Builder& builder, const NodeReader& node) {
 ImporterTable onnx_sampling_importers() {
   return {
       {"AffineGrid", import_affine_grid}, {"DeformConv", import_deform_conv},
-      {"GridSample", import_grid_sample}, {"Resize", import_resize},
-      {"RoiAlign", import_roi_align},     {"Upsample", import_resize},
+      {"GridSample", import_grid_sample}, {"MaxRoiPool", import_max_roi_pool},
+      {"Resize", import_resize},          {"RoiAlign", import_roi_align},
+      {"Upsample", import_resize},
   };
 }
 

@@ -35,8 +35,7 @@ Value import_scatter_nd(Builder& builder, const NodeReader& node) {
 Value import_scatter_elements(Builder& builder, const NodeReader& node) {
   const Value data = node.input(0);
   const int axis = read_axis(node, 0);
-  const Value extent = dimension_value(builder, data.shape()[axis], node.input(1).element());
-  const Value positions = where(node[1] < 0.0, node[1] + extent, node[1]);
+  const Value positions = read_positions(builder, node, data.shape()[axis]);
   return scatter_elements(builder, read_reduction(node), data, positions, node.input(2), axis);
 }
 
@@ -80,37 +79,6 @@ std::vector<Value> import_unique(Builder& builder, const NodeReader& node) {
   }
   return {builder.add(Gather{axis}, {source, firsts}), cast(builder, firsts, DataType::i64), places,
           counts};
-}
-
-/// Gaussian elimination, in which the row with the greatest leading element is the pivot.
-Value import_determinant(Builder& builder, const NodeReader& node) {
-  constexpr int64_t max_size = 64;
-  const Shape& shape = node.input(0).shape();
-  const int rows = normalize_axis(-2, count_of(shape));
-  if (shape[rows] != shape.back() || !shape.back().is_constant() ||
-      shape.back().constant() > max_size) {
-    throw error("expected square matrices of a known size up to {}, found {}", max_size, shape);
-  }
-  Formula rest = node[0].as(compute_type(node[0].element()));
-  Formula total(builder, broadcast_to(builder, rest.number(1), {shape.begin(), shape.end() - 2}));
-  const auto part = [&](Value matrices, int axis, const Range& range) {
-    return Formula(builder, slice(builder, matrices, axis, range));
-  };
-  for (int64_t size = shape.back().constant(); size > 0; --size) {
-    const Value leading = part(rest, rows + 1, {0, 1}).call(F::abs);
-    const Formula best(builder, position_of_extreme(builder, F::max, leading, rows));
-    const Formula is_best = best.call(F::equal, positions_along(builder, {size, 1}, 0));
-    const Value pivot_row =
-        reduce(builder, F::add, where(is_best, rest, rest.number(0)), {rows}, true);
-    const Formula pivot = part(pivot_row, rows + 1, {0, 1});
-    total = total * squeeze(builder, where(best < 1.0, pivot, pivot.call(F::neg)), {-2, -1});
-    const Value others = part(where(is_best, part(rest, rows, {0, 1}), rest), rows, {1, size - 1});
-    const Formula factors =
-        where(pivot.call(F::equal, 0.0), pivot, part(others, rows + 1, {0, 1}) / pivot);
-    rest =
-        part(others, rows + 1, {1, size - 1}) - factors * part(pivot_row, rows + 1, {1, size - 1});
-  }
-  return total.as(node[0].element());
 }
 
 std::vector<Value> import_top_k(Builder& builder, const NodeReader& node) {
@@ -173,7 +141,6 @@ ImporterTable onnx_scatter_importers() {
       {"Compress", import_compress},
       {"CumProd", cumulative(F::mul)},
       {"CumSum", cumulative(F::add)},
-      {"Det", import_determinant},
       {"NonMaxSuppression", import_suppression},
       {"NonZero", import_non_zero},
       {"Scatter", import_scatter_elements},

@@ -9,8 +9,6 @@ namespace {
 
 using F = ScalarFunction;
 
-Formula round_half_up(Formula x) { return (x + 0.5).call(F::floor); }
-
 /// The range is first shifted so that zero is one of its levels.
 Formula fake_quantize(const NodeReader& node, Formula lowest, Formula highest) {
   const auto bits = node.attribute_or<int64_t>("num_bits", 8);
@@ -35,11 +33,6 @@ Formula import_with_attributes(Builder& /*builder*/, const NodeReader& node) {
 
 Formula import_with_inputs(Builder& /*builder*/, const NodeReader& node) {
   return fake_quantize(node, node[1], node[2]);
-}
-
-Formula round_half_away(Formula x) {
-  const Formula size = round_half_up(x.call(F::abs));
-  return where(x < 0.0, size.call(F::neg), size);
 }
 
 Formula dequantize(const NodeReader& node, Formula levels, Formula lowest, Formula highest) {
