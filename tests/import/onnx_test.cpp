@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <google/protobuf/text_format.h>
 
+#include <cmath>
+
 #include "formats/onnx/onnx_model.pb.h"
 #include "support/engines.h"
 #include "support/errors.h"
@@ -179,6 +181,15 @@ TEST(Onnx, ScatterNdReplacesRows) {
   EXPECT_EQ(run(counting({3, 2}), body), Tensor::from<float>({3, 2}, {30, 40, 2, 3, 10, 20}));
 }
 
+TEST(Onnx, ScatterCountsTheDataInAMean) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'at' data_type: 7 dims: 3 int64_data: [1, -2, 0] }
+    initializer { name: 'terms' data_type: 1 dims: 3 float_data: [3, 5, 7] }
+    node { op_type: 'ScatterElements' input: ['x', 'at', 'terms'] output: 'y'
+           attribute { name: 'reduction' type: STRING s: 'mean' } })";
+  EXPECT_EQ(run(counting({3}), body, 29), Tensor::from<float>({3}, {3.5, 3, 2}));
+}
+
 TEST(Onnx, ReshapeCopiesAnExtentForZero) {
   constexpr std::string_view body = R"(
     initializer { name: 'shape' data_type: 7 dims: 2 int64_data: [0, -1] }
@@ -288,6 +299,61 @@ TEST(Onnx, BatchNormOfOldOpsetsHasParametersByPixelAndUnnamedResults) {
            attribute { name: 'epsilon' type: FLOAT f: 0 } })";
   EXPECT_TRUE(is_close(run(counting({1, 2, 2}), body, 7),
                        Tensor::from<float>({1, 2, 2}, {0, -2, -40, -424}), 1e-6));
+}
+
+// The third sample lies exactly on the second element.
+TEST(Onnx, ResizeKeepsATieOfSymmetricCoordinatesExact) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'scales' data_type: 1 dims: 1 float_data: 1.75 }
+    node { op_type: 'Resize' input: ['x', '', 'scales'] output: 'y'
+           attribute { name: 'nearest_mode' type: STRING s: 'floor' }
+           attribute { name: 'coordinate_transformation_mode' type: STRING
+                       s: 'half_pixel_symmetric' } })";
+  EXPECT_EQ(run(counting({7}), body, 19),
+            Tensor::from<float>({12}, {0, 0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 6}));
+}
+
+// The next four ops are newer than the node tests that scripts/onnx_node_tests.py runs.
+TEST(Onnx, CausalConvLooksBackIntoItsState) {
+  const auto result = [](std::string_view outputs) {
+    return run(counting({1, 1, 3}),
+               fmt::format(R"(
+      initializer {{ name: 'w' data_type: 1 dims: [1, 1, 2] float_data: [10, 1] }}
+      initializer {{ name: 'past' data_type: 1 dims: [1, 1, 2] float_data: [7, 8] }}
+      node {{ op_type: 'CausalConvWithState' input: ['x', 'w', '', 'past'] output: {}
+              attribute {{ name: 'dilation' type: INT i: 2 }} }})",
+                           outputs),
+               29);
+  };
+  EXPECT_EQ(result("['y', 'state']"), Tensor::from<float>({1, 1, 3}, {70, 81, 2}));
+  EXPECT_EQ(result("['sums', 'y']"), Tensor::from<float>({1, 1, 2}, {1, 2}));
+}
+
+TEST(Onnx, GroupedMatMulTakesEachRowsOwnMatrix) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'w' data_type: 1 dims: [2, 2, 1] float_data: [1, 10, 100, 1000] }
+    initializer { name: 'groups' data_type: 7 dims: [2, 1] int64_data: [1, 0] }
+    initializer { name: 'b' data_type: 1 dims: [2, 1] float_data: [0.25, 0.5] }
+    node { op_type: 'GroupedMatMul' input: ['x', 'w', 'groups', 'b'] output: 'y' })";
+  EXPECT_EQ(run(counting({2, 2}), body, 29), Tensor::from<float>({2, 1, 1}, {1000.5, 32.25}));
+}
+
+// The state goes from 0 to 1 * 0.5 * 1, and then to 0.5 + 2 * 0.5 * (2 - 2 * 0.5).
+TEST(Onnx, LinearAttentionAddsWhatItsStateDoesNotYetGive) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'rates' data_type: 1 dims: [1, 2, 1] float_data: [0.5, 0.5] }
+    node { op_type: 'LinearAttention' input: ['x', 'x', 'x', '', '', 'rates'] output: 'y'
+           attribute { name: 'update_rule' type: STRING s: 'delta' }
+           attribute { name: 'q_num_heads' type: INT i: 1 }
+           attribute { name: 'kv_num_heads' type: INT i: 1 } })";
+  EXPECT_EQ(run(Tensor::from<float>({1, 2, 1}, {1, 2}), body, 29),
+            Tensor::from<float>({1, 2, 1}, {0.5, 3}));
+}
+
+TEST(Onnx, LogCumSumExpSpansTheWholeRange) {
+  constexpr std::string_view body = "node { op_type: 'LogCumSumExp' input: 'x' output: 'y' }";
+  EXPECT_TRUE(is_close(run(Tensor::from<float>({5}, {-INFINITY, -200, 0, 0, 200}), body, 29),
+                       Tensor::from<float>({5}, {-INFINITY, -200, 0, 0.693147F, 200}), 1e-6));
 }
 
 TEST(Onnx, ReadsSparseWeights) {

@@ -1,4 +1,4 @@
-// ONNX's attention, with its rotary embedding and its cache of keys and values.
+// ONNX's kinds of attention, with the rotary embedding and the cache of keys and values.
 #include <cmath>
 
 #include "compose/control.h"
@@ -14,19 +14,21 @@ namespace {
 
 using F = ScalarFunction;
 
-/// An input as [batch, heads, tokens, features]. With 3 axes, an attribute counts its heads.
-Value read_heads(Builder& builder, const NodeReader& node, int number, std::string_view count) {
-  const Value given = node.input(number);
-  if (given.rank() == 4) {
-    return given;
-  }
-  const auto heads = node.attribute_or<int64_t>(count, 0);
+/// [batch, tokens, all features] as [batch, heads, tokens, features].
+Value split_heads(Builder& builder, Value given, int64_t heads) {
   if (given.rank() != 3 || heads < 1) {
     throw error("cannot split {} into {} heads", given, heads);
   }
   const Shape& shape = given.shape();
   return move_axis(builder, reshape(builder, given, {shape[0], shape[1], heads, shape[2] / heads}),
                    2, 1);
+}
+
+/// An input with an axis of heads. If it has none yet, an attribute counts them.
+Value read_heads(Builder& builder, const NodeReader& node, int number, std::string_view count) {
+  const Value given = node.input(number);
+  return given.rank() == 4 ? given
+                           : split_heads(builder, given, node.attribute_or<int64_t>(count, 0));
 }
 
 /// Gives heads the form of the first input again.
@@ -137,6 +139,71 @@ Values import_attention(Builder& builder, const NodeReader& node) {
   return results;
 }
 
+bool has_one_feature(Value tokens) {
+  return tokens.shape()[normalize_axis(-1, tokens.rank())] == 1;
+}
+
+/// Each head of the values has a matrix, which decays, and to which each token adds its key times
+/// its value. With a rate, only what the matrix does not yet give for that key is added.
+Values import_linear_attention(Builder& builder, const NodeReader& node) {
+  const std::string rule =
+      read_choice(node, "update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const auto key_heads = node.attribute<int64_t>("kv_num_heads");
+  const int64_t heads = std::max(node.attribute_or<int64_t>("v_num_heads", 0), key_heads);
+  const auto query_heads = node.attribute<int64_t>("q_num_heads");
+  // As [tokens, batch, heads, features].
+  const auto sequence = [&](int number, int64_t own, int64_t wanted) {
+    const Value parts = split_heads(builder, widened(node[number]), own);
+    return Formula(builder, move_axis(builder, shared_among(builder, parts, wanted), 2, 0));
+  };
+  const Formula queries = sequence(0, query_heads, std::max(query_heads, heads));
+  const Formula keys = sequence(1, key_heads, heads);
+  const Formula values = sequence(2, heads, heads);
+  const std::optional<Value> decays =
+      rule.starts_with("gated") ? std::optional<Value>(sequence(4, heads, heads).call(F::exp))
+                                : std::nullopt;
+  const std::optional<Value> rates =
+      rule.ends_with("delta")
+          ? std::optional<Value>(sequence(5, has_one_feature(node.input(5)) ? 1 : heads, heads))
+          : std::nullopt;
+
+  const Shape& shape = queries.shape();
+  const Shape matrices{shape[1], heads, shape[3], values.shape()[3]};
+  const auto zeros = [&](Shape slice) {
+    slice.insert(slice.begin(), shape[0]);
+    return broadcast_to(builder, keys.number(0), slice);
+  };
+  const Recurrence initial{
+      {broadcast_to(builder, node.has_input(3) ? widened(node[3]) : keys.number(0), matrices)},
+      {zeros({shape[1], shape[2], matrices[3]}), zeros(matrices)}};
+  const auto add_step = [&](Closure& body, Value step, const Values& state) {
+    Builder& inner = body.builder();
+    const auto token = [&](Value tokens, int new_axis) {
+      const Value own = read_slice(inner, body.capture(tokens), step);
+      return Formula(inner, unsqueeze(inner, own, {new_axis}));
+    };
+    const Formula kept = decays ? token(*decays, 3) * state[0] : Formula(inner, state[0]);
+    Formula added = token(values, 2);
+    if (rates) {
+      added = token(*rates, 2) * (added - matmul(inner, token(keys, 2), kept));
+    }
+    const Value next = kept + token(keys, 3) * added;
+    const Value read = matmul(inner, token(queries, 2), shared_among(inner, next, shape[2]));
+    return Recurrence{{next}, {squeeze(inner, read, {2}), next}};
+  };
+  const auto [state, outputs] =
+      recur(builder, dimension_value(builder, shape[0]), initial, add_step);
+
+  const double given_scale = node.attribute_or("scale", 0.0);
+  const Formula scale = given_scale != 0
+                            ? keys.number(given_scale)
+                            : real_extent(builder, shape[3]).as(keys.element()).call(F::rsqrt);
+  const Value mixed = joined_heads(builder, node, move_axis(builder, scale * outputs[0], 0, 2));
+  const DataType state_type = node[node.has_input(3) ? 3 : 0].element();
+  return {cast(builder, mixed, node[0].element()), cast(builder, state[0], state_type),
+          cast(builder, move_axis(builder, outputs[1], 0, 1), state_type)};
+}
+
 Value import_rotary_embedding(Builder& builder, const NodeReader& node) {
   const Value heads = read_heads(builder, node, 0, "num_heads");
   const Expr& features = heads.shape()[3];
@@ -198,6 +265,7 @@ Value import_tensor_scatter(Builder& builder, const NodeReader& node) {
 ImporterTable onnx_attention_importers() {
   return {
       {"Attention", import_attention},
+      {"LinearAttention", import_linear_attention},
       {"RotaryEmbedding", import_rotary_embedding},
       {"TensorScatter", import_tensor_scatter},
   };

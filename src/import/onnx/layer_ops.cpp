@@ -25,6 +25,28 @@ Formula import_conv(Builder& builder, const NodeReader& node) {
   return with_bias(node, 2, {builder, sums});
 }
 
+/// A depthwise convolution along time, whose state is the samples that the next call looks back on.
+std::vector<Value> import_causal_conv(Builder& builder, const NodeReader& node) {
+  const Value input = node.input(0);
+  const Value filter = node.input(1);
+  if (input.rank() != 3 || filter.rank() != 3 || !input.shape()[1].is_constant()) {
+    throw error("cannot convolve each channel of {} with {}", input, filter);
+  }
+  Conv conv = read_conv(node, input, filter);
+  conv.groups = input.shape()[1].constant();
+  conv.window.dilations = {node.attribute_or<int64_t>("dilation", 1)};
+  require_window_rank(conv.window, 1);
+  const Expr history = conv.window.span(0, filter.shape()[2]) - 1;
+  const Value samples = node.has_input(3) ? concatenate(builder, {node.input(3), input}, 2)
+                                          : pad(builder, input, {0, 0, history}, Shape(3));
+  builder.require_equal(samples.shape()[2], history + input.shape()[2],
+                        [&] { return error("its state must have {} samples", history); });
+  const Formula sums = with_bias(node, 2, {builder, builder.add(conv, {samples, filter})});
+  const bool is_plain = read_choice(node, "activation", {"none", "silu", "swish"}) == "none";
+  return {is_plain ? sums : (widened(sums) * widened(sums).call(F::sigmoid)).as(sums.element()),
+          slice(builder, samples, 2, {input.shape()[2], history})};
+}
+
 /// Pads the end further, so that a last partial window counts, unless it starts beyond the image.
 void round_window_count_up(Pool& pool, const Shape& image_extents) {
   Window& window = pool.window;
@@ -207,6 +229,7 @@ Formula import_conv_transpose(Builder& builder, const NodeReader& node) {
 ImporterTable onnx_layer_importers() {
   return {
       {"AveragePool", import_average_pool},
+      {"CausalConvWithState", import_causal_conv},
       {"Col2Im", import_columns_to_image},
       {"Conv", import_conv},
       {"ConvTranspose", import_conv_transpose},

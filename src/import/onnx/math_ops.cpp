@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compose/einsum.h"
+#include "compose/indexing.h"
 #include "compose/selection.h"
 #include "compose/sizes.h"
 #include "compose/views.h"
@@ -247,6 +248,17 @@ Formula import_gemm(Builder& builder, const NodeReader& node) {
   return node.has_input(2) && beta != 0 ? scaled + node[2] * beta : scaled;
 }
 
+/// Each row meets every group's matrix, since gathering a matrix for each row would cost more.
+Value import_grouped_matmul(Builder& builder, const NodeReader& node) {
+  const bool swaps = node.flag("transB");
+  Formula products(builder,
+                   einsum(builder, swaps ? "mk,gnk->mgn" : "mk,gkn->mgn", node.inputs(0, 2)));
+  if (node.has_input(3)) {
+    products = products + node[3];
+  }
+  return gather_batched(builder, products, node.input(2), 1, 1);
+}
+
 Value import_einsum(Builder& builder, const NodeReader& node) {
   return einsum(builder, node.attribute<std::string>("equation"), node.inputs());
 }
@@ -330,6 +342,7 @@ ImporterTable onnx_math_importers() {
       {"Gemm", import_gemm},
       {"Greater", mirrored(F::less)},
       {"GreaterOrEqual", mirrored(F::less_equal)},
+      {"GroupedMatMul", import_grouped_matmul},
       {"HardSigmoid", import_hard_sigmoid},
       {"HardSwish", unary([](Formula x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); })},
       {"IsInf", import_is_infinite},

@@ -1,6 +1,7 @@
-// ONNX's recurrent layers.
+// ONNX's ops that carry a state along an axis: the recurrent layers, and LogCumSumExp.
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 #include "compose/control.h"
 #include "compose/indexing.h"
@@ -262,12 +263,32 @@ Importer recurrent(const CellKind& kind) {
   };
 }
 
+/// A step at a time, since no one shift keeps all the sums within range.
+Value import_log_cumulative_sum_exp(Builder& builder, const NodeReader& node) {
+  const int axis = read_axis(node, 0);
+  const Formula terms(builder, move_axis(builder, widened(node[0]), axis, 0));
+  const Recurrence initial{{broadcast_to(builder, terms.number(-HUGE_VAL), slice_shape(terms))},
+                           {broadcast_to(builder, terms.number(0), terms.shape())}};
+  const auto add_step = [&](Closure& body, Value step, const Values& state) {
+    const Formula term(body.builder(), read_slice(body.builder(), body.capture(terms), step));
+    // Equal infinities have no difference.
+    const Formula gap =
+        where(term.call(F::equal, state[0]), term.number(0), (term - state[0]).call(F::abs));
+    const Value total = term.call(F::max, state[0]) + gap.call(F::neg).call(F::exp).call(F::log1p);
+    return Recurrence{{total}, {total}};
+  };
+  const Value steps = dimension_value(builder, terms.shape().front());
+  const Value totals = recur(builder, steps, initial, add_step).outputs.front();
+  return move_axis(builder, cast(builder, totals, node[0].element()), 0, axis);
+}
+
 }  // namespace
 
 ImporterTable onnx_recurrent_importers() {
   return {
       {"GRU", recurrent({3, 1, {"Sigmoid", "Tanh"}, gru_step})},
       {"LSTM", recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step})},
+      {"LogCumSumExp", import_log_cumulative_sum_exp},
       {"RNN", recurrent({1, 1, {"Tanh"}, plain_step})},
   };
 }

@@ -188,7 +188,8 @@ class Resizer {
       return centres * real(min(to.extent - 1, 1));
     }
     if (transformation_ == "half_pixel_symmetric") {
-      return centres + (real(to.from) - real(to.extent) * to.denominator / to.numerator) * 0.5;
+      const Formula from_middle = positions - real(to.extent - 1) * 0.5;
+      return from_middle * to.denominator / to.numerator + last * 0.5;
     }
     return transformation_ == "tf_half_pixel_for_nn" ? centres + 0.5 : centres;
   }

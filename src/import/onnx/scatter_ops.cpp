@@ -14,29 +14,41 @@ namespace {
 
 using F = ScalarFunction;
 
-F read_reduction(const NodeReader& node) {
-  static const std::map<std::string, F> reductions{{"none", Scatter::replace},
-                                                   {"add", F::add},
-                                                   {"mul", F::mul},
-                                                   {"min", F::min},
-                                                   {"max", F::max}};
-  const auto name = node.attribute_or<std::string>("reduction", "none");
-  if (!reductions.contains(name)) {
-    throw error("there is no reduction '{}'", name);
+/// `scatter` combines some updates into some data, at the node's positions.
+Value with_reduction(const NodeReader& node, const std::function<Value(F, Value, Value)>& scatter) {
+  static const std::map<std::string, F> functions{{"none", Scatter::replace},
+                                                  {"add", F::add},
+                                                  {"mul", F::mul},
+                                                  {"min", F::min},
+                                                  {"max", F::max}};
+  const std::string name =
+      read_choice(node, "reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (name != "mean") {
+    return scatter(functions.at(name), node.input(0), node.input(2));
   }
-  return reductions.at(name);
+  Builder& builder = node[0].builder();
+  const DataType type = node[0].element();
+  const DataType wide = is_real(type) || type == DataType::u64 ? compute_type(type) : DataType::i64;
+  const auto ones = [&](int number) {
+    return broadcast_to(builder, builder.scalar(wide, 1), node[number].shape());
+  };
+  const Formula sums(builder, scatter(F::add, node[0].as(wide), node[2].as(wide)));
+  const Value counts = scatter(F::add, ones(0), ones(2));
+  return sums.call(is_real(type) ? F::div : F::floor_div, counts).as(type);
 }
 
 Value import_scatter_nd(Builder& builder, const NodeReader& node) {
-  return scatter_nd(builder, read_reduction(node), node.input(0), node.input(1), node.input(2),
-                    true);
+  return with_reduction(node, [&](F combine, Value data, Value updates) {
+    return scatter_nd(builder, combine, data, node.input(1), updates, true);
+  });
 }
 
 Value import_scatter_elements(Builder& builder, const NodeReader& node) {
-  const Value data = node.input(0);
   const int axis = read_axis(node, 0);
-  const Value positions = read_positions(builder, node, data.shape()[axis]);
-  return scatter_elements(builder, read_reduction(node), data, positions, node.input(2), axis);
+  const Value positions = read_positions(builder, node, node[0].shape()[axis]);
+  return with_reduction(node, [&](F combine, Value data, Value updates) {
+    return scatter_elements(builder, combine, data, positions, updates, axis);
+  });
 }
 
 Importer position_of(F extreme) {
