@@ -161,6 +161,18 @@ TEST(Onnx, GatherRefusesAConstantIndexOutOfRange) {
               HasSubstr("the index 3 is outside an axis of 3"));
 }
 
+TEST(Onnx, GatherRefusesRealIndices) {
+  constexpr std::string_view body = "node { op_type: 'Gather' input: ['x', 'x'] output: 'y' }";
+  EXPECT_THAT(error_of([&] { build_for_matrices(body); }), HasSubstr("expected integers"));
+}
+
+TEST(Onnx, AttentionRefusesAMaskWithoutAxes) {
+  constexpr std::string_view body = R"(
+    initializer { name: 'mask' data_type: 1 float_data: 0 }
+    node { op_type: 'Attention' input: ['x', 'x', 'x', 'mask'] output: 'y' })";
+  EXPECT_THAT(error_of([&] { run(counting({1, 1, 2, 2}), body, 23); }), HasSubstr("axis -1"));
+}
+
 TEST(Onnx, SuppressesBoxesThatAreGivenByTheirCentres) {
   // The first two boxes share two thirds of their union.
   constexpr std::string_view body = R"(

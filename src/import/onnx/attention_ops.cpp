@@ -61,7 +61,8 @@ std::optional<Formula> read_bias(Builder& builder, const NodeReader& node, const
     const Value mask = node.input(3);
     const bool is_logical = mask.element() == DataType::boolean;
     Shape missing(mask.rank());
-    missing[normalize_axis(-1, mask.rank())] = scores[3] - mask.shape().back();
+    const int keys_axis = normalize_axis(-1, mask.rank());
+    missing[keys_axis] = scores[3] - mask.shape()[keys_axis];
     const Formula whole(
         builder, pad(builder, cast(builder, mask, is_logical ? DataType::boolean : zero.element()),
                      Shape(mask.rank()), missing, PadMode::constant, is_logical ? 0 : -HUGE_VAL));

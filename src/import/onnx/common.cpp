@@ -36,9 +36,16 @@ Extents read_per_axis(const NodeReader& node, std::string_view name, const Exten
   return values;
 }
 
+Formula read_integers(const NodeReader& node, int number) {
+  if (!is_integer(node[number].element())) {
+    throw error("expected integers, found {}", node.input(number));
+  }
+  return node[number];
+}
+
 Formula read_positions(Builder& builder, const NodeReader& node, const Expr& extent) {
-  require_positions_within(node.input(1), Expr(0) - extent, extent);
-  const Formula given = node[1];
+  const Formula given = read_integers(node, 1);
+  require_positions_within(given, -extent, extent);
   const Value end = dimension_value(builder, extent, given.element());
   // As a product this stays foldable for unknown extents.
   const Formula is_negative(builder, cast(builder, given < 0.0, end.element()));

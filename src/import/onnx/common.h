@@ -18,6 +18,8 @@ DataType read_type(const NodeReader& node, std::string_view name, DataType other
 /// A list that must be as long as its default.
 Extents read_per_axis(const NodeReader& node, std::string_view name, const Extents& otherwise);
 
+/// An input that must not hold reals or truth values.
+Formula read_integers(const NodeReader& node, int number);
 /// The second input, as positions on an axis. The negative ones count from its end.
 Formula read_positions(Builder& builder, const NodeReader& node, const Expr& extent);
 

@@ -102,13 +102,6 @@ Formula import_mean(Builder& builder, const NodeReader& node) {
   return total / static_cast<double>(node.input_count());
 }
 
-Formula read_integers(const NodeReader& node, int number) {
-  if (!is_integer(node[number].element())) {
-    throw error("expected integers, found {}", node.input(number));
-  }
-  return node[number];
-}
-
 int bit_count(Formula integers) { return 8 * static_cast<int>(size_of(integers.element())); }
 
 Value powers_of_two(Builder& builder, int count, DataType type) {
