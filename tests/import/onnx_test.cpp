@@ -161,6 +161,13 @@ TEST(Onnx, GatherRefusesAConstantIndexOutOfRange) {
               HasSubstr("the index 3 is outside an axis of 3"));
 }
 
+TEST(Onnx, GatherTakesNarrowIndicesOnAnUnknownExtent) {
+  const Engine engine = build_for_matrices(R"(
+    initializer { name: 'at' data_type: 3 dims: 2 int32_data: [-1, 0] }
+    node { op_type: 'Gather' input: ['x', 'at'] output: 'y' })");
+  EXPECT_EQ(engine.run({{"x", counting({3, 1})}}).at("y"), Tensor::from<float>({2, 1}, {2, 0}));
+}
+
 TEST(Onnx, GatherRefusesRealIndices) {
   constexpr std::string_view body = "node { op_type: 'Gather' input: ['x', 'x'] output: 'y' }";
   EXPECT_THAT(error_of([&] { build_for_matrices(body); }), HasSubstr("expected integers"));

@@ -44,12 +44,13 @@ Formula read_integers(const NodeReader& node, int number) {
 }
 
 Formula read_positions(Builder& builder, const NodeReader& node, const Expr& extent) {
-  const Formula given = read_integers(node, 1);
+  // A narrower type could not hold the extent.
+  const DataType type = node[1].element() == DataType::i32 ? DataType::i32 : DataType::i64;
+  const Formula given = read_integers(node, 1).as(type);
   require_positions_within(given, -extent, extent);
-  const Value end = dimension_value(builder, extent, given.element());
+  const Value end = dimension_value(builder, extent, type);
   // As a product this stays foldable for unknown extents.
-  const Formula is_negative(builder, cast(builder, given < 0.0, end.element()));
-  return given + is_negative * end;
+  return given + (given < 0.0).as(type) * end;
 }
 
 AxisRoles image_axes_of(Value image) {
