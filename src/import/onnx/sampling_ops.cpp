@@ -265,7 +265,7 @@ Value import_roi_align(Builder& builder, const NodeReader& node) {
 Value import_max_roi_pool(Builder& builder, const NodeReader& node) {
   const Value image = node.input(0);
   const Value regions = node.input(1);
-  const auto bins = node.attribute<Extents>("pooled_shape");
+  const auto& bins = node.attribute<Extents>("pooled_shape");
   const auto failure = [&] {
     return error("cannot pool the regions {} from {} into {} bins", regions, image, bins);
   };
