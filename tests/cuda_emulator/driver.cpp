@@ -128,6 +128,7 @@ int context = 0;
 extern "C" {
 
 int cuInit(unsigned) { return 0; }
+int cuDriverGetVersion(int* release) { return give(release, 13'000); }
 int cuGetErrorString(int, const char** text) {
   return give(text, "an invalid call to the emulator");
 }

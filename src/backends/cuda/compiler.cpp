@@ -37,10 +37,7 @@ struct Nvrtc {
   using GetSize = int (*)(Program, std::size_t*);
   using GetText = int (*)(Program, char*);
 
-  SharedLibrary library{{"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"},
-                        Error("NVRTC, which compiles GPU kernels, is not installed")
-                            .hint("install the CUDA toolkit or the Python extra tenon-rt[cuda], or "
-                                  "add the folder of libnvrtc.so to LD_LIBRARY_PATH")};
+  SharedLibrary library;
 
   int (*version)(int*, int*) = library["nvrtcVersion"];
   int (*create)(Program*, const char*, const char*, int, const char* const*,
@@ -61,8 +58,21 @@ struct Nvrtc {
   }
 };
 
-const Nvrtc& nvrtc() {
-  static const Nvrtc api;
+const Nvrtc& nvrtc(bool has_old_driver) {
+  if (has_old_driver) {
+    static const Nvrtc api{
+        {{"libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so.12"},
+         Error(
+             "the driver is of CUDA 12, but NVRTC 12, which compiles GPU kernels, is not installed")
+             .hint("install the Python extra tenon-rt[cuda12], or add the folder of libnvrtc.so.12 "
+                   "to LD_LIBRARY_PATH")}};
+    return api;
+  }
+  static const Nvrtc api{
+      {{"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"},
+       Error("NVRTC, which compiles GPU kernels, is not installed")
+           .hint("install the CUDA toolkit or the Python extra tenon-rt[cuda], or "
+                 "add the folder of libnvrtc.so to LD_LIBRARY_PATH")}};
   return api;
 }
 
@@ -82,6 +92,7 @@ Compiler::Compiler(const Target& target, bool portable, DiskCache cache)
                "-std=c++20", "-default-device"},
       // Code for sm_90a runs on no other architecture.
       portable_(portable && !target.has_warpgroup_products()),
+      has_old_driver_(target.has_old_driver),
       cache_(std::move(cache)) {}
 
 std::string Compiler::key_of(const std::string& source) const {
@@ -99,7 +110,7 @@ void Compiler::complete(const std::vector<Launch>& launches, Binaries& binaries)
   if (missing.empty()) {
     return;
   }
-  const std::pair release = nvrtc().release();
+  const std::pair release = nvrtc(has_old_driver_).release();
   const std::vector<std::pair<std::string, const std::string*>> jobs(missing.begin(),
                                                                      missing.end());
   std::vector<std::string> results(jobs.size());
@@ -119,7 +130,7 @@ void Compiler::complete(const std::vector<Launch>& launches, Binaries& binaries)
 }
 
 std::string Compiler::compile(const std::string& source) const {
-  const Nvrtc& api = nvrtc();
+  const Nvrtc& api = nvrtc(has_old_driver_);
   std::vector<const char*> paths;
   std::vector<const char*> texts;
   for (const Header& header : headers()) {

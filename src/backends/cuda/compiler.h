@@ -25,6 +25,7 @@ class Compiler {
 
   std::vector<std::string> options_;
   bool portable_;
+  bool has_old_driver_;
   DiskCache cache_;
 };
 

@@ -36,6 +36,7 @@ class CudaBackend : public Backend {
       target_ = device_->target();
       portable_ = false;
     }
+    target_.has_old_driver = device_->target().has_old_driver;
   }
 
   std::string target() const override {

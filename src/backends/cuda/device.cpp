@@ -49,9 +49,12 @@ Device::Device(int ordinal) {
   std::array<char, 256> name{};
   check(driver().device_name(name.data(), name.size(), device), "describe itself");
   name_ = name.data();
+  int release = 0;
+  check(driver().release(&release), "describe its driver");
+  constexpr int cuda_13 = 13'000;
   target_ = {
       10 * attribute(DeviceAttribute::major_version) + attribute(DeviceAttribute::minor_version),
-      attribute(DeviceAttribute::multiprocessors)};
+      attribute(DeviceAttribute::multiprocessors), release < cuda_13};
   if (target_.architecture < Target::oldest_architecture) {
     throw DeviceError(error("the {} is sm_{}, and Tenon needs sm_{} or later", name_,
                             target_.architecture, Target::oldest_architecture));

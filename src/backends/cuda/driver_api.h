@@ -14,6 +14,7 @@ struct DriverApi {
 
   // clang-format off
   Status (*initialize)(unsigned) = library["cuInit"];
+  Status (*release)(int*) = library["cuDriverGetVersion"];
   Status (*error_text)(Status, const char**) = library["cuGetErrorString"];
   Status (*device_count)(int*) = library["cuDeviceGetCount"];
   Status (*device_at)(int*, int) = library["cuDeviceGet"];

@@ -10,6 +10,8 @@ struct Target {
   /// The compute capability, times ten.
   int architecture = 90;
   int multiprocessors = 132;
+  /// Whether the driver is of CUDA 12, and so cannot load what a later NVRTC makes.
+  bool has_old_driver = false;
 
   static constexpr int oldest_architecture = 75;
 
