@@ -1,6 +1,7 @@
 #include "compose/selection.h"
 
 #include <cmath>
+#include <limits>
 
 #include "compose/indexing.h"
 #include "compose/math.h"
@@ -83,17 +84,29 @@ Value position_of_extreme(Builder& builder, ScalarFunction extreme, Value input,
                           bool takes_last) {
   const DataType type =
       input.element() == DataType::boolean ? DataType::u8 : compute_type(input.element());
-  Formula values(builder, cast(builder, input, type));
-  if (is_real(type)) {
-    values = where(is_nan(values), values.number(identity_of(extreme, type)), values);
-  }
+  const Formula values(builder, cast(builder, input, type));
+  const Formula worst = values.number(identity_of(extreme, type));
   const Shape& shape = input.shape();
-  builder.require_equal(min(shape[axis], 1), 1,
+  const Expr& extent = shape[axis];
+  builder.require_equal(min(extent, 1), 1,
                         [&] { return error("axis {} of {} is empty", axis, shape); });
-  const Formula is_best = values.call(F::equal, reduce(builder, extreme, values, {axis}, true));
-  const Value beyond = dimension_value(builder, takes_last ? -1 : shape[axis]);
-  const Value candidates = where(is_best, positions_along(builder, shape, axis), beyond);
-  return reduce(builder, takes_last ? F::max : F::min, candidates, {axis}, true);
+  const Formula numbers = is_real(type) ? where(is_nan(values), worst, values) : values;
+  const Formula best(builder, reduce(builder, extreme, numbers, {axis}, true));
+
+  // Twice as many of the narrower positions fit in a vector.
+  const bool is_short = extent.bounds().high <= std::numeric_limits<std::int32_t>::max();
+  const auto narrowed = [&](Value positions) {
+    return Formula(builder, positions).as(is_short ? DataType::i32 : DataType::i64);
+  };
+  const Formula first = narrowed(dimension_value(builder, 0));
+  const Formula last = narrowed(dimension_value(builder, extent - 1));
+  const Formula candidates =
+      where(values.call(F::equal, best), narrowed(positions_along(builder, shape, axis)),
+            takes_last ? first : last);
+  const Formula found(builder,
+                      reduce(builder, takes_last ? F::max : F::min, candidates, {axis}, true));
+  // NaN is as good as the worst number.
+  return where(best.call(F::equal, worst), takes_last ? last : first, found).as(DataType::i64);
 }
 
 Value scatter_rows(Builder& builder, ScalarFunction combine, Value data, Value rows, Value updates,
