@@ -33,6 +33,7 @@ set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} DEFINE_SYMBOL "")
 
 # These loops are written for the compiler's vectoriser and unroller.
 file(GLOB hot_loops backends/cpu/kernels/*.cpp backends/cpu/tile*.cpp backends/cpu/winograd.cpp backends/cpu/pixel_table.cpp
+     backends/cpu/planar.cpp
      base/element.cpp ir/rearrange.cpp ir/scalar.cpp)
 set_source_files_properties(
   ${hot_loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")

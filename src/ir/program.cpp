@@ -61,13 +61,17 @@ const Instruction* Program::as_load() const {
   return only_loads ? instructions.data() : nullptr;
 }
 
-std::optional<Extents> Program::strides_in_place() const {
+std::optional<Extents> Program::strides() const {
   const Instruction* const load = as_load();
   if (load == nullptr || !load->guards.empty()) {
     return std::nullopt;
   }
-  const std::optional<Extents> strides = linear_strides(load->offset, count_of(shape));
-  return strides && (strides->back() == 1 || shape.back() == 1) ? strides : std::nullopt;
+  return linear_strides(load->offset, count_of(shape));
+}
+
+std::optional<Extents> Program::strides_in_place() const {
+  const std::optional<Extents> found = strides();
+  return found && (found->back() == 1 || shape.back() == 1) ? found : std::nullopt;
 }
 
 int Program::complexity() const {

@@ -66,7 +66,9 @@ struct Program {
   DataType type() const { return compute_type(instructions.back().type); }
   /// The load, if the program is nothing else.
   const Instruction* as_load() const;
-  /// Its strides, if it is an unguarded load that is linear in its axes and contiguous in the last.
+  /// Its strides, if it is an unguarded load that is linear in its axes.
+  std::optional<Extents> strides() const;
+  /// The same, if it is also contiguous in the last.
   std::optional<Extents> strides_in_place() const;
   /// The cost of its index arithmetic.
   int complexity() const;

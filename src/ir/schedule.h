@@ -193,6 +193,9 @@ struct LoweringTarget {
   bool runs_side_by_side = false;
   /// Whether it has fast kernels for Attention and ContractionThenStencil.
   bool fuses_dominant_ops = false;
+  /// If set, those kernels only save trips to memory, so they take over just what is too large
+  /// for a cache of this size.
+  int64_t cache_bytes = 0;
   bool has_tensor_cores = false;
   /// Whether several blocks can share the work of a SqueezeExcite.
   bool has_clusters = false;

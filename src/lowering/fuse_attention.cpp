@@ -48,7 +48,7 @@ std::optional<bool> zeroes_nan(const Program& value) {
   return matches ? std::optional(true) : std::nullopt;
 }
 
-void try_ending_at(Kernel& last, const Handovers& handovers) {
+void try_ending_at(Kernel& last, const LoweringTarget& target, const Handovers& handovers) {
   const Contraction* const weighing = as_product(last);
   const Kernel* const softmax =
       weighing != nullptr ? handovers.sole_feeder(last.operands[0]) : nullptr;
@@ -61,6 +61,7 @@ void try_ending_at(Kernel& last, const Handovers& handovers) {
   const Contraction* const scoring = first != nullptr ? as_product(*first) : nullptr;
   const std::optional<bool> zeroes = zeroes_nan(without_store(softmax->result));
   if (scoring == nullptr || !zeroes || scoring->groups != weighing->groups ||
+      product(first->result.shape) * int64_t{sizeof(float)} < target.cache_bytes ||
       std::max(scoring->channels, weighing->features) > max_head_size ||
       std::max(scoring->features, scoring->groups * scoring->sweep.rows()) > max_length) {
     return;
@@ -84,10 +85,10 @@ void try_ending_at(Kernel& last, const Handovers& handovers) {
 
 }  // namespace
 
-void fuse_attention(Schedule& schedule) {
+void fuse_attention(Schedule& schedule, const LoweringTarget& target) {
   const Handovers handovers(schedule);
   for (Kernel& kernel : schedule.kernels) {
-    try_ending_at(kernel, handovers);
+    try_ending_at(kernel, target, handovers);
   }
 }
 

@@ -32,11 +32,11 @@ const Contraction* as_dense_layer(const Schedule& schedule, const Kernel& kernel
 
 /// A product, a softmax and a product. By now views, scales and masks are part of the kernels'
 /// programs, so it does not matter how an exporter spelled them.
-void fuse_attention(Schedule& schedule);
+void fuse_attention(Schedule& schedule, const LoweringTarget& target);
 
 /// A convolution that is cheap to repeat at the edges of tiles, and a pool or a depthwise
 /// convolution.
-void fuse_stencils(Schedule& schedule);
+void fuse_stencils(Schedule& schedule, const LoweringTarget& target);
 
 /// The mean of a few images, and two small dense layers on it.
 void fuse_squeeze_excites(Schedule& schedule);

@@ -56,6 +56,19 @@ bool reads_channels_together(const Program& program) {
   });
 }
 
+/// Whether a stencil's image lies channel after channel, in lines that are long and densely used.
+bool reads_planes(const Problem& problem, const Program& image) {
+  constexpr int x_axis = 4;
+  const auto* const stencil = std::get_if<Stencil>(&problem);
+  const std::optional<Extents> strides = image.strides();
+  const auto is_dense = [](const SweepAxis& axis) {
+    return axis.stride <= 2 && axis.dilation == 1;
+  };
+  return stencil != nullptr && strides && count_of(*strides) > x_axis && (*strides)[x_axis] == 1 &&
+         image.as_load()->type == DataType::f32 && stencil->sweep.is_planar() &&
+         stencil->sweep.axes[2].output >= 16 && std::ranges::all_of(stencil->sweep.axes, is_dense);
+}
+
 bool is_cheap_to_repeat(const Program& program) {
   return count_of(program.instructions) <= max_prologue_length &&
          std::ranges::none_of(program.instructions, [](const Instruction& step) {
@@ -104,12 +117,14 @@ class Lowering {
     }
     remove_unread_stores(schedule_);
     if (target_.fuses_dominant_ops) {
-      fuse_attention(schedule_);
-      fuse_stencils(schedule_);
+      fuse_attention(schedule_, target_);
+      fuse_stencils(schedule_, target_);
       if (target_.has_clusters) {
         fuse_squeeze_excites(schedule_);
       }
       remove_unread_stores(schedule_);
+    }
+    if (target_.has_tensor_cores) {
       fuse_layer_norms(schedule_);
       remove_unread_stores(schedule_);
     }
@@ -196,7 +211,7 @@ class Lowering {
     if (!target_.fuses_into_images) {
       // A matrix's rows are each read once, so they can as well be computed then.
       const auto* const contraction = std::get_if<Contraction>(&problem);
-      return program.strides_in_place().has_value() ||
+      return program.strides_in_place().has_value() || reads_planes(problem, program) ||
              (computes && contraction != nullptr && contraction->sweep.is_plain_matrix() &&
               program.type() == DataType::f32 && is_cheap_to_repeat(program) &&
               reads_channels_together(program));

@@ -50,6 +50,14 @@ TEST_F(AttentionLayers, OddSizesAndABiasForEachPair) {
   expect_right({relu(formula(matmul(builder(), shares, input({3, 147, 20}))))});
 }
 
+TEST_F(AttentionLayers, ScoresBeyondTheCacheWithWhollyMaskedRows) {
+  const Formula mask = minus_infinity_where(input({2, 211, 1}) < -0.8);
+  const Formula shares = softmax(scores(input({2, 211, 12}), input({2, 333, 12})) + mask);
+  const Formula guarded = where(is_nan(shares), shares.number(0), shares);
+  expect_right({matmul(builder(), guarded, input({2, 333, 20}))});
+  EXPECT_EQ(has_kernel("attention"), target().fuses_dominant_ops);
+}
+
 TEST_F(AttentionLayers, WhollyMaskedRowsGiveNanOrZeros) {
   const Formula mask = minus_infinity_where(input({2, 20, 1}) < 0.0);
   const auto shares = [&] {

@@ -95,6 +95,58 @@ TEST_F(OnCpu, ShortPeriodsAndTransposes) {
                 transpose(builder(), unfolded, {0, 2, 1, 3, 4})});
 }
 
+TEST_F(OnCpu, ShortRowsAndInterleavedPhases) {
+  std::vector<Value> results;
+  for (const int64_t channels : {2, 3, 5}) {
+    const Formula planes = input({2, channels, 7, 9});
+    const Formula pixels = formula(transpose(builder(), planes, {0, 2, 3, 1}));
+    results.push_back(concatenate(builder(), {biased(pixels), input({2, 7, 9, 3})}, 3));
+    results.push_back(transpose(builder(), input({2, 7, 9, channels}), {0, 3, 1, 2}));
+  }
+  const Value phases = transpose(builder(), input({2, 6, 7, 2, 2, 10}), {0, 5, 1, 3, 2, 4});
+  results.push_back(reshape(builder(), phases, {2, 10, 12, 14}));
+  expect_right(results);
+}
+
+TEST_F(OnCpu, WindowsOnFewChannels) {
+  Random random(2);
+  std::vector<Value> results;
+  for (int layer = 0; layer < 45; ++layer) {
+    const int64_t channels = 1 + random.below(7);
+    const int64_t breadth = random.pick(Extents{1, 5, 19, 40, layer < 9 ? 1500 : 9});
+    const Formula x = input({1 + random.below(2), 1 + random.below(9), breadth, channels});
+    const int64_t size = 1 + random.below(4);
+    const int64_t stride = 1 + random.below(3);
+    const Formula y =
+        layer % 3 == 0   ? biased(conv(x, {3, size}, 1 + random.below(9), stride, 1, 1 + layer % 2))
+        : layer % 3 == 1 ? conv(x, {size, size}, channels, stride, channels)
+                         : pool(layer % 2 == 0 ? F::max : F::add, x, size, stride);
+    results.push_back(y.call(F::max, y * random.pick(std::vector{0.2, -0.5, 3.0, 0.0})));
+  }
+  expect_right(results);
+}
+
+TEST_F(OnCpu, WindowsOnChannelsFirstImagesNeedNoCopy) {
+  const auto pixels = [&](const Extents& shape) {
+    return transpose(builder(), input(shape), {0, 2, 3, 1});
+  };
+  expect_right({pool(F::max, pixels({2, 11, 9, 37}), 3, 2),
+                pool(F::max, pixels({1, 3, 5, 20}), 2, 1),
+                biased(conv(pixels({1, 18, 6, 21}), {3, 3}, 18, 1, 18))});
+  EXPECT_FALSE(has_kernel("pointwise"));
+}
+
+TEST_F(OnCpu, LargeLayersGoDepthFirst) {
+  const auto expanded = [&](int64_t images, int64_t size) {
+    return relu(biased(conv(input({images, 61, 47, 3}), {size, size}, 50)));
+  };
+  expect_right({relu(biased(conv(expanded(2, 1), {3, 3}, 50, 1, 50))),
+                gelu(conv(expanded(1, 1), {5, 5}, 50, 2, 50)), pool(F::max, expanded(1, 3), 3, 2),
+                pool(F::max, expanded(1, 1), 4, 2), pool(F::max, expanded(1, 1), 1, 2)});
+  EXPECT_TRUE(has_kernel("then depthwise 5x5"));
+  EXPECT_TRUE(has_kernel("then max-pool 4x4"));
+}
+
 TEST_F(OnCpu, TranscendentalsAreRightInRelativeError) {
   std::vector<float> values{0, infinity, -infinity, std::numeric_limits<float>::quiet_NaN()};
   for (int step = 0; step < 40'000; ++step) {

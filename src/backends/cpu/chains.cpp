@@ -8,7 +8,8 @@ namespace tenon::cpu {
 /// Each step takes in the chain that ends at one of its operands, if nothing else reads that.
 class TileProgram::ChainFinder {
  public:
-  explicit ChainFinder(std::vector<Step>& steps) : steps_(steps), uses_(steps.size()) {
+  ChainFinder(const Simd& simd, std::vector<Step>& steps)
+      : simd_(simd), steps_(steps), uses_(steps.size()) {
     for (const Step& step : steps) {
       for (const int operand : step.instruction.operands) {
         ++uses_[operand];
@@ -17,6 +18,10 @@ class TileProgram::ChainFinder {
   }
 
   void visit(Step& step) {
+    if (step.is_selection()) {
+      take_comparison(step);
+      return;
+    }
     if (!is_float_function(step) || step.instruction.operands.size() != 2) {
       return;
     }
@@ -33,48 +38,100 @@ class TileProgram::ChainFinder {
            !step.by_row;
   }
 
-  bool is_sigmoid_of(int sigmoid, int value) const {
-    const Step& step = steps_[sigmoid];
-    return is_float_function(step) && step.instruction.function == ScalarFunction::sigmoid &&
-           step.instruction.operands.front() == value && uses_[sigmoid] == 1;
+  /// Packing truth values into bytes and out again takes longer than comparing and selecting.
+  void take_comparison(Step& selection) {
+    std::vector<int>& operands = selection.instruction.operands;
+    const Step& test = steps_[operands.front()];
+    if (test.instruction.kind != Instruction::Kind::apply || test.by_row ||
+        uses_[operands.front()] != 1 || size_of(selection.type) != sizeof(float) ||
+        steps_[test.instruction.operands.front()].type != DataType::f32) {
+      return;
+    }
+    if (const PlaneLoop loop = simd_.choice_loop(test.instruction.function)) {
+      selection.function = PlaneFunction(loop);
+      selection.instruction.function = test.instruction.function;
+      const std::vector<int> compared = absorb(operands.front());
+      operands = {compared[0], compared[1], operands[1], operands[2]};
+    }
   }
 
-  /// What `chain` becomes if `function` of its result and `other` follows it.
-  std::optional<Chain> followed(Chain chain, ScalarFunction function, int value, int other) const {
+  /// A chain with one more link.
+  struct Link {
+    Chain chain;
+    /// What becomes of the link's other operand.
+    enum class Other : std::uint8_t { operand, constant, function_of_value } other;
+  };
+
+  /// The step, if it is this function of floats and has no other reader.
+  const Instruction* sole(int number, ScalarFunction function) const {
+    const Step& step = steps_[number];
+    const bool matches = is_float_function(step) && step.instruction.function == function;
+    return matches && uses_[number] == 1 ? &step.instruction : nullptr;
+  }
+
+  std::optional<float> constant_at(int number) const {
+    const Instruction& step = steps_[number].instruction;
+    const bool is_number = step.kind == Instruction::Kind::constant && !std::isnan(step.value);
+    return is_number ? std::optional(static_cast<float>(step.value)) : std::nullopt;
+  }
+
+  /// The constant that a step multiplies `value` by, if that makes no NaN of a number.
+  std::optional<float> slope_of(int number, int value) const {
+    const Instruction* const product = sole(number, ScalarFunction::mul);
+    const Chain own = steps_[number].chain.value_or(Chain{});
+    // A product that has taken in an earlier chain is more than its two operands.
+    if (product == nullptr || !own.scales || own.last_factors > 0 || own.end != Chain::End::none ||
+        std::ranges::count(product->operands, value) != 1) {
+      return std::nullopt;
+    }
+    const std::optional<float> slope =
+        constant_at(product->operands[product->operands[0] == value ? 1 : 0]);
+    return slope && std::isnormal(*slope) ? slope : std::nullopt;
+  }
+
+  /// What `chain` becomes if `function` of its result, `value`, and of `other` follows it.
+  std::optional<Link> followed(Chain chain, ScalarFunction function, int value, int other) const {
     const bool is_open = chain.end == Chain::End::none && chain.last_factors == 0;
     if (function == ScalarFunction::add && is_open && chain.addends < 2) {
       ++chain.addends;
-      return chain;
+      return Link{chain, Link::Other::operand};
     }
-    if (function == ScalarFunction::mul && is_open && is_sigmoid_of(other, value)) {
+    const Instruction* const gate = sole(other, ScalarFunction::sigmoid);
+    if (function == ScalarFunction::mul && is_open && gate != nullptr &&
+        gate->operands[0] == value) {
       chain.end = Chain::End::swish;
-      return chain;
+      return Link{chain, Link::Other::function_of_value};
+    }
+    const std::optional<float> slope = slope_of(other, value);
+    if (function == ScalarFunction::max && is_open && slope) {
+      chain.end = Chain::End::leak;
+      chain.slope = *slope;
+      return Link{chain, Link::Other::function_of_value};
     }
     if (function == ScalarFunction::mul && chain.last_factors < 2) {
       ++chain.last_factors;
-      return chain;
+      return Link{chain, Link::Other::operand};
     }
-    const Instruction& limit = steps_[other].instruction;
-    const auto bound = static_cast<float>(limit.value);
-    if ((function != ScalarFunction::min && function != ScalarFunction::max) ||
-        limit.kind != Instruction::Kind::constant || std::isnan(bound) ||
-        chain.end == Chain::End::swish || chain.last_factors > 0) {
+    const std::optional<float> bound = constant_at(other);
+    const bool can_clamp = is_open || (chain.end == Chain::End::clamp && chain.last_factors == 0);
+    if ((function != ScalarFunction::min && function != ScalarFunction::max) || !bound ||
+        !can_clamp) {
       return std::nullopt;
     }
     for (float* const end : {&chain.low, &chain.high}) {
-      *end = function == ScalarFunction::min ? std::min(*end, bound) : std::max(*end, bound);
+      *end = function == ScalarFunction::min ? std::min(*end, *bound) : std::max(*end, *bound);
     }
     chain.end = Chain::End::clamp;
-    return chain;
+    return Link{chain, Link::Other::constant};
   }
 
-  void become(Step& step, const Chain& chain, std::vector<int> operands, int other) {
-    if (chain.end == Chain::End::none || chain.last_factors > 0) {
+  void become(Step& step, const Link& link, std::vector<int> operands, int other) {
+    if (link.other == Link::Other::operand) {
       operands.push_back(other);
-    } else if (chain.end == Chain::End::swish) {
+    } else if (link.other == Link::Other::function_of_value) {
       absorb(other);
     }
-    step.chain = chain;
+    step.chain = link.chain;
     step.instruction.operands = std::move(operands);
   }
 
@@ -85,21 +142,20 @@ class TileProgram::ChainFinder {
 
   bool extend(Step& step, int value, int other) {
     const std::optional<Chain>& before = steps_[value].chain;
-    const auto chain =
+    const auto link =
         before ? followed(*before, step.instruction.function, value, other) : std::nullopt;
-    if (!chain ||
-        uses_[value] != (chain->end == Chain::End::swish && chain->last_factors == 0 ? 2 : 1)) {
+    if (!link || uses_[value] != (link->other == Link::Other::function_of_value ? 2 : 1)) {
       return false;
     }
-    become(step, *chain, absorb(value), other);
+    become(step, *link, absorb(value), other);
     return true;
   }
 
   void start(Step& step, int left, int right) {
     for (const auto& [value, other] : {std::pair(left, right), std::pair(right, left)}) {
-      const auto chain = followed({}, step.instruction.function, value, other);
-      if (chain && chain->last_factors == 0) {
-        become(step, *chain, {value}, other);
+      const auto link = followed({}, step.instruction.function, value, other);
+      if (link && link->chain.last_factors == 0) {
+        become(step, *link, {value}, other);
         return;
       }
     }
@@ -108,12 +164,13 @@ class TileProgram::ChainFinder {
     }
   }
 
+  const Simd& simd_;
   std::vector<Step>& steps_;
   std::vector<int> uses_;
 };
 
-void TileProgram::find_chains() {
-  ChainFinder finder(steps_);
+void TileProgram::find_chains(const Simd& simd) {
+  ChainFinder finder(simd, steps_);
   for (Step& step : steps_) {
     finder.visit(step);
   }
@@ -141,7 +198,7 @@ void TileProgram::find_ending() {
     return is(term, Kind::load) && steps_[term].in_place &&
            steps_[term].instruction.buffer != store.instruction.buffer;
   };
-  if (chain.scales || chain.last_factors > 0 || chain.end == Chain::End::swish ||
+  if (chain.scales || chain.last_factors > 0 || chain.end > Chain::End::clamp ||
       !is(terms[0], Kind::accumulator) ||
       !std::all_of(terms.begin() + 1, terms.end(), lies_in_memory)) {
     return;

@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "backends/cpu/bands.h"
 #include "backends/cpu/panels.h"
-#include "backends/cpu/pixel_table.h"
+#include "backends/cpu/planar.h"
 
 namespace tenon::cpu {
 namespace {
@@ -19,7 +20,7 @@ int64_t tile_columns_for(const Contraction& problem, int64_t width) {
   return ceil_div(panels, ceil_div(panels, std::max<int64_t>(wanted / width, 1))) * width;
 }
 
-class ContractionRoutine : public Routine {
+class ContractionRoutine : public BandRoutine {
  public:
   ContractionRoutine(const Job& job, const Contraction& problem,
                      const std::optional<StridedOperand>& image, const Blocking& blocking)
@@ -86,9 +87,6 @@ class ContractionRoutine : public Routine {
     const int64_t strip = task / pieces_ % strips_;
     const int64_t first = task % pieces_ * strip_length(share) / pieces_;
     const int64_t end = (task % pieces_ + 1) * strip_length(share) / pieces_;
-    auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
-    const int64_t width = product_.width();
-    const Ending to_sums{{scratch + sums_, sums_stride_}};
     const float* panels = nullptr;
     for (int64_t along = first; along < end; ++along) {
       const Tile tile = tiling_.at(group, by_panel_ ? along : strip, by_panel_ ? strip : along);
@@ -96,24 +94,49 @@ class ContractionRoutine : public Routine {
         find_pixels(tile, buffers, scratch);
       }
       if (!by_panel_ || along == first) {
-        panels = find_panel(group, tile.origin[2] / width, buffers, scratch);
+        panels = find_panel(tile, buffers, scratch);
       }
-      const std::optional<Ending> ending = result_.as_ending(tile, buffers);
-      const int64_t direct = ending ? tile.columns / width * width : 0;
-      for (int64_t column = 0; column < tile.columns; column += width) {
-        product_(
-            tile.rows, pixels, 0, panels + column / width * product_.panel_elements(),
-            ending && column < direct ? ending->at(0, column) : to_sums.at(0, column - direct));
-      }
-      if (direct < tile.columns) {
-        const Tile rest{
-            {group, tile.origin[1], tile.origin[2] + direct}, tile.rows, tile.columns - direct};
-        result_.run(rest, to_sums.result, buffers, scratch);
+      multiply(tile, panels, buffers, scratch);
+    }
+  }
+
+  void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
+    const int64_t rows = band.end_row - band.first_row;
+    const int64_t row_tiles = ceil_div(rows, tiling_.tile_rows());
+    for (int64_t strip = 0; strip < tiling_.column_tiles(); ++strip) {
+      const float* panels = nullptr;
+      for (int64_t along = 0; along < row_tiles; ++along) {
+        const int64_t first = along * rows / row_tiles;
+        const Tile tile = tiling_.over_rows(band.group, band.first_row + first,
+                                            (along + 1) * rows / row_tiles - first, strip);
+        if (strip == 0 || row_tiles > 1) {
+          find_pixels(tile, buffers, scratch);
+        }
+        panels = along == 0 ? find_panel(tile, buffers, scratch) : panels;
+        multiply(tile, panels, buffers, scratch);
       }
     }
   }
 
  private:
+  void multiply(const Tile& tile, const float* panels, Addresses buffers,
+                std::byte* scratch) const {
+    auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
+    const int64_t width = product_.width();
+    const Ending to_sums{{scratch + sums_, sums_stride_}};
+    const std::optional<Ending> ending = result_.as_ending(tile, buffers);
+    const int64_t direct = ending ? tile.columns / width * width : 0;
+    for (int64_t column = 0; column < tile.columns; column += width) {
+      product_(tile.rows, pixels, 0, panels + column / width * product_.panel_elements(),
+               ending && column < direct ? ending->at(0, column) : to_sums.at(0, column - direct));
+    }
+    if (direct < tile.columns) {
+      Tile rest{tile.origin, tile.rows, tile.columns - direct};
+      rest.origin[2] += direct;
+      result_.run(rest, to_sums.result, buffers, scratch);
+    }
+  }
+
   int64_t strip_length(Share share) const {
     if (!by_panel_) {
       return tiling_.column_tiles();
@@ -137,8 +160,9 @@ class ContractionRoutine : public Routine {
     }
   }
 
-  const float* find_panel(int64_t group, int64_t number, Addresses buffers,
-                          std::byte* scratch) const {
+  const float* find_panel(const Tile& tile, Addresses buffers, std::byte* scratch) const {
+    const int64_t group = tile.origin[0];
+    const int64_t number = tile.origin[2] / product_.width();
     if (!packer_) {
       return static_cast<const float*>(packed_.get()) +
              (group * panels_ + number) * product_.panel_elements();
@@ -190,20 +214,23 @@ bool has_fractions(const Tensor& weights) {
 
 }  // namespace
 
-std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem) {
+std::vector<BandTactic> blocked_tactics(const Job& job) {
+  const auto& problem = std::get<Contraction>(job.kernel.problem);
   const std::vector<Program>& operands = job.kernel.operands;
   const auto image = StridedOperand::of(job.schedule, operands[0]);
   const bool is_matrix = problem.sweep.is_plain_matrix() && operands[0].type() == DataType::f32;
   if (!(image || is_matrix) || problem.channels == 0 || operands[1].type() != DataType::f32) {
     return {};
   }
-  std::vector<CpuTactic> tactics;
+  std::vector<BandTactic> tactics;
   const int64_t depth = problem.sweep.taps() * problem.channels;
+  const double table_microseconds =
+      static_cast<double>(problem.sweep.rows() * (problem.sweep.taps() + 2)) / 6000;
   for (const int64_t chunk : {512, 128}) {
     for (const Blocking& blocking : list_blockings(job.simd, chunk)) {
       const double each =
           product_microseconds(job.simd, blocking, problem.sweep.rows(), depth, problem.features) +
-          fetch_microseconds(depth * problem.features);
+          fetch_microseconds(depth * problem.features) + table_microseconds;
       tactics.push_back(
           {{fmt::format("blocked {}x{} depth {}", blocking.rows, blocking.vectors, chunk),
             each * static_cast<double>(problem.groups) / job.threads},
@@ -213,14 +240,26 @@ std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& pr
       break;
     }
   }
+  return tactics;
+}
+
+std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem) {
+  std::vector<CpuTactic> tactics;
+  for (const BandTactic& one : blocked_tactics(job)) {
+    tactics.push_back({one.tactic, one.make});
+  }
+  if (tactics.empty()) {
+    return {};
+  }
   const auto plain = std::ranges::min(tactics, {}, [](const CpuTactic& one) {
                        return one.tactic.microseconds;
                      }).make;
   for (const CpuTactic& one : winograd_tactics(job, problem)) {
     // Kernels that differ only in their weights share a tactic, so all must have the same list.
-    const Tensor weights = job.schedule.constant_behind(operands[1])->data;
+    const Tensor weights = job.schedule.constant_behind(job.kernel.operands[1])->data;
     tactics.push_back({one.tactic, [=] { return has_fractions(weights) ? one.make() : plain(); }});
   }
+  std::ranges::copy(planar_tactics(job, problem), std::back_inserter(tactics));
   return tactics;
 }
 

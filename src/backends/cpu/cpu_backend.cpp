@@ -18,6 +18,10 @@ std::vector<CpuTactic> list_tactics(const Job& job) {
     tactics = contraction_tactics(job, *contraction);
   } else if (const auto* const stencil = std::get_if<Stencil>(&job.kernel.problem)) {
     tactics = stencil_tactics(job, *stencil);
+  } else if (const auto* const pair = std::get_if<ContractionThenStencil>(&job.kernel.problem)) {
+    tactics = ring_tactics(job, *pair);
+  } else if (std::holds_alternative<Attention>(job.kernel.problem)) {
+    tactics = attention_tactics(job);
   }
   std::ranges::stable_sort(tactics, {},
                            [](const CpuTactic& one) { return one.tactic.microseconds; });
@@ -291,7 +295,10 @@ class CpuBackend : public Backend {
   std::string hardware() const override {
     return fmt::format("{}, {} thread{}", target(), threads_, threads_ == 1 ? "" : "s");
   }
-  LoweringTarget lowering_target(DataType /*allowed*/) const override { return {}; }
+  LoweringTarget lowering_target(DataType /*allowed*/) const override {
+    // Half a megabyte is the least second-level cache of today's processors.
+    return {.fuses_dominant_ops = true, .cache_bytes = int64_t{512} << 10};
+  }
 
   Peaks peaks(DataType /*type*/) const override { return measure_peaks(simd_, threads_); }
 

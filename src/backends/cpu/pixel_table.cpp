@@ -11,12 +11,17 @@ constexpr int x_axis = 4;
 
 }  // namespace
 
-std::optional<StridedOperand> StridedOperand::of(const Schedule& schedule, const Program& program) {
-  const std::optional<Extents> strides = program.strides_in_place();
+std::optional<StridedOperand> StridedOperand::in_any_order(const Schedule& schedule,
+                                                           const Program& program) {
+  const std::optional<Extents> strides = program.strides();
   if (!strides || schedule.buffers[program.as_load()->buffer].type != DataType::f32) {
     return std::nullopt;
   }
   return StridedOperand{program.as_load()->buffer, program.as_load()->offset.constant(), *strides};
+}
+
+std::optional<StridedOperand> StridedOperand::of(const Schedule& schedule, const Program& program) {
+  return program.strides_in_place() ? in_any_order(schedule, program) : std::nullopt;
 }
 
 PixelTable::PixelTable(const Sweep& sweep, StridedOperand image, int64_t channels, float padding)
@@ -55,7 +60,7 @@ const float* PixelTable::line_under(const float* group, int64_t line, const Poin
     if (coordinate < 0 || coordinate >= own.input) {
       return nullptr;
     }
-    group += coordinate * image_.strides[first_spatial_axis + axis];
+    group += (coordinate & image_.line_mask) * image_.strides[first_spatial_axis + axis];
   }
   return group + line * image_.strides[1];
 }

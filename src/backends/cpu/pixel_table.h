@@ -6,12 +6,17 @@
 
 namespace tenon::cpu {
 
-/// A float buffer that a program reads with fixed strides, and its last axis contiguous.
+/// A float buffer that a program reads with fixed strides.
 struct StridedOperand {
   int buffer;
-  int64_t start;
+  int64_t start = 0;
   Extents strides;
+  /// If an image's lines lie in a ring, one less than their number, which is a power of two.
+  int64_t line_mask = -1;
 
+  static std::optional<StridedOperand> in_any_order(const Schedule& schedule,
+                                                    const Program& program);
+  /// Only if its last axis is contiguous.
   static std::optional<StridedOperand> of(const Schedule& schedule, const Program& program);
 
   const float* data(Addresses buffers) const {

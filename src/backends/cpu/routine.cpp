@@ -18,15 +18,21 @@ Tiling::Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns, int6
 
 Tile Tiling::at(int64_t group, int64_t row_tile, int64_t column_tile) const {
   const int64_t row = row_tile * tile_rows_;
+  return over_rows(group, row, std::min(tile_rows_, rows_ - row), column_tile);
+}
+
+Tile Tiling::over_rows(int64_t group, int64_t first_row, int64_t rows, int64_t column_tile) const {
   const int64_t column = column_tile * tile_columns_;
-  return {{group, row, column},
-          std::min(tile_rows_, rows_ - row),
-          std::min(tile_columns_, columns_ - column)};
+  return {{group, first_row, column}, rows, std::min(tile_columns_, columns_ - column)};
 }
 
 Tile Tiling::operator[](int64_t number) const {
   const int64_t line = number / column_tiles_;
   return at(line / row_tiles_, line % row_tiles_, number % column_tiles_);
+}
+
+Program transposed(const Program& program) {
+  return program.reindexed(IndexMap::transpose(to_shape(program.shape), {0, 2, 1}));
 }
 
 Table::Table(const Program& operand) {

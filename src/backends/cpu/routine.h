@@ -61,10 +61,13 @@ struct Job {
   TileProgram compile(const Program& program) const { return {simd, schedule, program}; }
 };
 
-struct CpuTactic {
+template <typename Made>
+struct TacticOf {
   Tactic tactic;
-  std::function<std::unique_ptr<Routine>()> make;
+  std::function<std::unique_ptr<Made>()> make;
 };
+
+using CpuTactic = TacticOf<Routine>;
 
 /// Cuts (group, row, column) into tiles of nearly equal size.
 class Tiling {
@@ -81,6 +84,8 @@ class Tiling {
   int64_t tile_rows() const { return tile_rows_; }
   int64_t tile_columns() const { return tile_columns_; }
   Tile at(int64_t group, int64_t row_tile, int64_t column_tile) const;
+  /// The columns of such a tile, on other rows.
+  Tile over_rows(int64_t group, int64_t first_row, int64_t rows, int64_t column_tile) const;
   /// Tiles in row-major order.
   Tile operator[](int64_t number) const;
 
@@ -115,12 +120,20 @@ class Table {
   std::array<int64_t, 2> strides_{};
 };
 
+/// The same program over (group, column, row).
+Program transposed(const Program& program);
+
 std::unique_ptr<Routine> make_general_routine(const Job& job);
+std::unique_ptr<Routine> make_pointwise_routine(const Job& job);
+std::unique_ptr<Routine> make_summation_routine(const Job& job);
+std::unique_ptr<Routine> make_normalize_routine(const Job& job, const Normalization& problem);
 std::unique_ptr<Routine> make_sort_routine(const Job& job, const Sorting& problem);
 std::unique_ptr<Routine> make_scatter_routine(const Job& job, const Scattering& problem);
 std::unique_ptr<Routine> make_suppress_routine(const Job& job, const Suppression& problem);
 std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem);
 std::vector<CpuTactic> winograd_tactics(const Job& job, const Contraction& problem);
 std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem);
+std::vector<CpuTactic> attention_tactics(const Job& job);
+std::vector<CpuTactic> ring_tactics(const Job& job, const ContractionThenStencil& problem);
 
 }  // namespace tenon::cpu

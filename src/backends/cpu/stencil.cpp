@@ -1,8 +1,8 @@
 // Pools and depthwise convolutions on floats.
 #include <cmath>
 
-#include "backends/cpu/pixel_table.h"
-#include "backends/cpu/routine.h"
+#include "backends/cpu/bands.h"
+#include "backends/cpu/planar.h"
 
 namespace tenon::cpu {
 namespace {
@@ -26,7 +26,7 @@ struct Operands {
 };
 
 /// For any window.
-class StencilRoutine : public Routine {
+class StencilRoutine : public BandRoutine {
  public:
   StencilRoutine(const Job& job, const Sweep& sweep, const Operands& operands)
       : operands_(operands),
@@ -41,10 +41,22 @@ class StencilRoutine : public Routine {
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
+    const Tile tile = tiling_.at(0, task, 0);
+    run_rows(tile.origin[1], tile.rows, buffers, scratch);
+  }
+
+  void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
+    for (int64_t row = band.first_row; row < band.end_row; row += tiling_.tile_rows()) {
+      run_rows(row, std::min(tiling_.tile_rows(), band.end_row - row), buffers, scratch);
+    }
+  }
+
+ private:
+  void run_rows(int64_t first, int64_t count, Addresses buffers, std::byte* scratch) const {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
-    table_.fill(tiling_.at(0, task, 0), buffers, pixels);
+    table_.fill({{0, first}, count}, buffers, pixels);
     for (int64_t part = 0; part < tiling_.column_tiles(); ++part) {
-      const Tile tile = tiling_.at(0, task, part);
+      const Tile tile = tiling_.over_rows(0, first, count, part);
       StencilBlock block = operands_.block_for(tile, buffers);
       block.pixels = pixels;
       block.pixel_stride = block.rows = tile.rows;
@@ -58,7 +70,6 @@ class StencilRoutine : public Routine {
     }
   }
 
- private:
   Operands operands_;
   StencilLoop loop_;
   PixelTable table_;
@@ -69,7 +80,7 @@ class StencilRoutine : public Routine {
 };
 
 /// For the common windows. A task is one line of the result.
-class SlidingRoutine : public Routine {
+class SlidingRoutine : public BandRoutine {
  public:
   SlidingRoutine(const Job& job, const Sweep& sweep, const Operands& operands, StencilLoop loop,
                  int64_t rows)
@@ -118,6 +129,12 @@ class SlidingRoutine : public Routine {
     }
   }
 
+  void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
+    for (int64_t row = band.first_row; row < band.end_row; row += across_.output) {
+      run(row / across_.output, buffers, scratch);
+    }
+  }
+
  private:
   int64_t blocks() const { return ceil_div(across_.output, rows_); }
   int64_t part_start(int64_t part) const {
@@ -140,35 +157,56 @@ class SlidingRoutine : public Routine {
   int64_t totals_ = 0;
 };
 
+StencilKind kind_of(const Kernel& kernel) {
+  if (std::get<Stencil>(kernel.problem).combine == ScalarFunction::max) {
+    return StencilKind::maximum;
+  }
+  return kernel.operands.size() > 1 ? StencilKind::weighted_sum : StencilKind::sum;
+}
+
+std::optional<StridedOperand> weights_of(const Job& job) {
+  const std::vector<Program>& operands = job.kernel.operands;
+  return operands.size() > 1 ? StridedOperand::of(job.schedule, operands[1]) : std::nullopt;
+}
+
 }  // namespace
 
-std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem) {
-  const std::vector<Program>& programs = job.kernel.operands;
-  const bool weighted = programs.size() > 1;
-  const auto image = StridedOperand::of(job.schedule, programs[0]);
-  const auto weights = weighted ? StridedOperand::of(job.schedule, programs[1]) : std::nullopt;
-  if (!image || weighted != weights.has_value() ||
-      (problem.combine != ScalarFunction::add && problem.combine != ScalarFunction::max)) {
-    return {};
-  }
-  const StencilKind sum = weighted ? StencilKind::weighted_sum : StencilKind::sum;
-  const Operands operands{problem.combine == ScalarFunction::max ? StencilKind::maximum : sum,
-                          *image, weights};
-  const Sweep& sweep = problem.sweep;
-  const auto terms = static_cast<double>(product(job.kernel.result.shape) * sweep.taps());
-  std::vector<CpuTactic> tactics{{{"stencil", terms / 1e4}, [=] {
-                                    return std::make_unique<StencilRoutine>(job, sweep, operands);
-                                  }}};
+std::vector<BandTactic> window_tactics(const Job& job, const StridedOperand& image) {
+  const Sweep& sweep = std::get<Stencil>(job.kernel.problem).sweep;
+  const Operands operands{kind_of(job.kernel), image, weights_of(job)};
+  std::vector<BandTactic> tactics;
+  // Channels that do not fill a vector are taken one by one.
+  const int64_t channels = job.kernel.result.shape[2];
+  const int64_t steps = channels / job.simd.lanes + channels % job.simd.lanes;
+  const double terms = static_cast<double>(sweep.rows() * sweep.taps()) / job.threads;
+  tactics.push_back({{"stencil", terms * static_cast<double>(steps + 1) / 1500},
+                     [=] { return std::make_unique<StencilRoutine>(job, sweep, operands); }});
 
   const SweepAxis& across = sweep.axes[2];
   const int64_t rows = round_up(across.output, 7) < round_up(across.output, 8) ? 7 : 8;
   const StencilLoop loop = job.simd.sliding_loop(operands.kind, rows, across.size, across.stride);
-  if (loop != nullptr && across.dilation == 1 && job.kernel.result.shape[2] >= job.simd.lanes) {
+  if (loop != nullptr && across.dilation == 1 && channels >= job.simd.lanes) {
     const double waste =
         static_cast<double>(round_up(across.output, rows)) / static_cast<double>(across.output);
-    tactics.push_back({{"sliding stencil", waste * terms / 2.5e4}, [=] {
+    const auto vectors = static_cast<double>(ceil_div(channels, job.simd.lanes));
+    tactics.push_back({{"sliding stencil", waste * terms * vectors / 3000}, [=] {
                          return std::make_unique<SlidingRoutine>(job, sweep, operands, loop, rows);
                        }});
+  }
+  return tactics;
+}
+
+std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem) {
+  const std::optional<StridedOperand> weights = weights_of(job);
+  if ((job.kernel.operands.size() > 1 && !weights) ||
+      (problem.combine != ScalarFunction::add && problem.combine != ScalarFunction::max)) {
+    return {};
+  }
+  std::vector<CpuTactic> tactics = planar_tactics(job, problem.sweep, kind_of(job.kernel), weights);
+  if (const auto image = StridedOperand::of(job.schedule, job.kernel.operands[0])) {
+    for (const BandTactic& one : window_tactics(job, *image)) {
+      tactics.push_back({one.tactic, one.make});
+    }
   }
   return tactics;
 }

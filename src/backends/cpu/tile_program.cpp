@@ -11,6 +11,23 @@ using Kind = Instruction::Kind;
 
 constexpr int64_t cache_line = 64;
 
+/// A store rounds to its buffer's type, so a cast to that type just before it has nothing to do.
+Program without_stored_casts(const Schedule& schedule, Program program) {
+  for (Instruction& store : program.instructions) {
+    const Instruction* const cast =
+        store.kind == Kind::store ? &program.instructions[store.operands.front()] : nullptr;
+    if (cast != nullptr && cast->kind == Kind::cast &&
+        cast->type == schedule.buffers[store.buffer].type) {
+      store.operands.front() = cast->operands.front();
+      store.type = program.instructions[cast->operands.front()].type;
+    }
+  }
+  program.keep_only([&](const Instruction& step) {
+    return step.kind == Kind::store || &step == &program.instructions.back();
+  });
+  return program;
+}
+
 }  // namespace
 
 TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Program& program)
@@ -22,7 +39,7 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
       max_run_(std::max(max_columns_, std::min(program.shape.end()[-2], max_tile_elements))) {
   const int64_t plane_elements =
       std::min(max_tile_elements, max_columns_ * program.shape[rank_ - 2]);
-  for (const Instruction& instruction : program.instructions) {
+  for (const Instruction& instruction : without_stored_casts(schedule, program).instructions) {
     const DataType type = compute_type(instruction.type);
     Step step{instruction, type, type, TileExpr(instruction.offset, program.shape)};
     for (const Expr& guard : instruction.guards) {
@@ -33,18 +50,6 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
       step.in_place = instruction.extent == 0 && instruction.kind != Kind::gather &&
                       step.other_type == type && step.guards.empty() && step.offset.is_strided() &&
                       (step.offset.column_stride() == 1 || max_columns_ == 1);
-      const Buffer& buffer = schedule.buffers[instruction.buffer];
-      step.is_tabulated = instruction.kind == Kind::load && buffer.role == Buffer::Role::constant &&
-                          (is_narrow_ || !step.in_place) && step.guards.empty() &&
-                          instruction.offset.axes() == std::uint64_t{1} << (rank_ - 1) &&
-                          program.shape.back() <= max_tile_elements;
-      if (step.is_tabulated) {
-        Program line{Extents(rank_, 1), {instruction}};
-        line.shape.back() = program.shape.back();
-        line.shape[rank_ - 2] = is_narrow_ ? plane_elements / max_columns_ : 1;
-        step.row = load_everywhere(buffer.data, line, type);
-        step.in_place = false;
-      }
     } else if (instruction.kind == Kind::cast) {
       step.other_type = steps_[instruction.operands.front()].type;
     } else if (instruction.kind == Kind::apply) {
@@ -53,6 +58,9 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     } else if (instruction.kind == Kind::constant || instruction.kind == Kind::guard) {
       step.row =
           filled(type, {std::max(max_run_, is_narrow_ ? plane_elements : 0)}, instruction.value);
+    }
+    if (plane_elements > 0 && program.shape.back() <= max_tile_elements) {
+      tabulate(step, schedule, is_narrow_ ? plane_elements / max_columns_ : 1);
     }
     if (instruction.kind == Kind::store && step.in_place) {
       Step& source = steps_[instruction.operands.front()];
@@ -66,12 +74,37 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
   }
   if (max_columns_ > 1) {
     find_row_values();
-    find_chains();
+    find_chains(simd);
     find_spreads();
     find_ending();
     find_column_values();
   }
   assign_slots(plane_elements);
+}
+
+/// Works out beforehand, in as many copies as `rows`, a row that is known and the same everywhere.
+void TileProgram::tabulate(Step& step, const Schedule& schedule, int64_t rows) const {
+  const Instruction& own = step.instruction;
+  const bool follows_columns = own.guards.empty() && own.offset.axes() == 1U << (rank_ - 1);
+  Extents shape(rank_, 1);
+  shape[rank_ - 2] = rows;
+  shape.back() = max_columns_;
+  if (own.kind == Kind::load && follows_columns && (is_narrow_ || !step.in_place) &&
+      schedule.buffers[own.buffer].role == Buffer::Role::constant) {
+    step.row = load_everywhere(schedule.buffers[own.buffer].data, {shape, {own}}, step.type);
+  } else if (own.kind == Kind::index && follows_columns) {
+    step.row = Tensor(DataType::i64, shape);
+    for (int64_t row = 0; row < rows; ++row) {
+      step.offset.fill_row({{}, 1, max_columns_}, 0,
+                           &step.row.values<int64_t>()[row * max_columns_]);
+    }
+  } else if (own.kind == Kind::cast && steps_[own.operands.front()].is_tabulated) {
+    step.row = steps_[own.operands.front()].row.cast(own.type).cast(step.type);
+  } else {
+    return;
+  }
+  step.is_tabulated = true;
+  step.in_place = false;
 }
 
 void TileProgram::find_row_values() {
@@ -96,8 +129,7 @@ void TileProgram::find_spreads() {
       continue;
     }
     const bool same_guards = std::ranges::all_of(step.guards, &TileExpr::is_same_in_columns);
-    const bool copies_rows = kind == Kind::gather && same_guards &&
-                             step.offset.has_column_stride() && step.offset.column_stride() == 1;
+    const bool copies_rows = kind == Kind::gather && same_guards && step.offset.is_contiguous();
     // Such a position or condition picks a whole row.
     const bool picks_rows = copies_rows || step.is_selection();
     for (const int operand : step.instruction.operands | std::views::drop(picks_rows ? 1 : 0)) {
@@ -140,12 +172,14 @@ void TileProgram::assign_slots(int64_t plane_elements) {
   const int64_t work_rows = 3 * max_run_ * int64_t{sizeof(int64_t)};
   scratch_bytes_ = round_up(count_of(steps_) * int64_t{sizeof(Plane)} + work_rows, cache_line);
   std::vector<int64_t> free_slots;
+  streams_ = !is_narrow_;
   for (int number = 0; number < count_of(steps_); ++number) {
     Step& step = steps_[number];
     const Kind kind = step.instruction.kind;
     const bool needs_slot = kind != Kind::accumulator && kind != Kind::constant &&
                             kind != Kind::store && !step.in_place && step.written_to < 0 &&
                             !step.is_absorbed;
+    streams_ &= !needs_slot || (step.by_row && !step.spreads);
     if (needs_slot && free_slots.empty()) {
       step.slot = scratch_bytes_;
       scratch_bytes_ += round_up(plane_elements * widest, cache_line);

@@ -17,12 +17,13 @@ using Addresses = std::span<std::byte* const>;
 class PlaneFunction {
  public:
   PlaneFunction() = default;
+  explicit PlaneFunction(PlaneLoop loop) : plane_loop_(loop) {}
   PlaneFunction(const Simd& simd, ScalarFunction function, DataType type);
 
   void operator()(const Plane* operands, Plane result, int64_t rows, int64_t columns) const;
 
  private:
-  FloatLoop float_loop_ = nullptr;
+  PlaneLoop plane_loop_ = nullptr;
   ScalarLoop line_loop_ = nullptr;
   int arity_ = 0;
   std::array<int64_t, 3> operand_sizes_{};
@@ -36,6 +37,10 @@ class TileProgram {
   TileProgram(const Simd& simd, const Schedule& schedule, const Program& program);
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  /// Whether it goes from buffer to buffer, and keeps no more than a value for each row. A tile
+  /// may then have more elements, in up to `max_tile_elements` rows and columns.
+  bool streams() const { return streams_; }
 
   /// Returns the program's value, which is valid until `scratch` is used again.
   Plane run(const Tile& tile, Plane accumulator, Addresses buffers, std::byte* scratch) const;
@@ -53,7 +58,7 @@ class TileProgram {
     TileExpr offset;
     std::vector<TileExpr> guards;
     PlaneFunction function;
-    /// A constant's row, or all columns of a load that is the same in every row.
+    /// A constant's row, or all columns of a step that is known and the same in every row.
     Tensor row;
     bool is_tabulated = false;
     /// Whether the buffer's own memory can serve as the plane.
@@ -80,13 +85,18 @@ class TileProgram {
     }
   };
 
+  class Access;
   class Run;
   class ChainFinder;
 
+  void convert(DataType from, const std::byte* source, DataType to, std::byte* target,
+               int64_t length) const;
+
+  void tabulate(Step& step, const Schedule& schedule, int64_t rows) const;
   void find_row_values();
   void find_spreads();
   void find_column_values();
-  void find_chains();
+  void find_chains(const Simd& simd);
   void find_ending();
   void assign_slots(int64_t plane_elements);
 
@@ -101,6 +111,7 @@ class TileProgram {
   /// The most elements that one loop takes, along a row or across the rows.
   int64_t max_run_;
   int64_t scratch_bytes_ = 0;
+  bool streams_ = false;
   /// For `as_ending`: its limits, and the steps of its store and its addends.
   std::optional<Ending> ending_;
   std::vector<int> ending_steps_;

@@ -22,8 +22,9 @@ HWY_INLINE void transform_line(const float* source, float* target, int64_t lengt
   });
 }
 
-HWY_INLINE float* row_of(Plane plane, int64_t row) {
-  return static_cast<float*>(plane.data) + row * plane.stride;
+template <typename Element = float>
+HWY_INLINE Element* row_of(Plane plane, int64_t row) {
+  return static_cast<Element*>(plane.data) + row * plane.stride;
 }
 
 template <typename Function>
@@ -36,14 +37,14 @@ HWY_FLATTEN void vector_planes(const Plane* operands, Plane result, int64_t rows
 }
 
 /// A truth value is a byte, since the compiler makes no vectors of `bool`.
-template <auto function, int arity, typename Result = float>
+template <auto function, int arity, typename Element = float, typename Result = Element>
 void scalar_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
   const Plane left = operands[0];
   const Plane right = operands[arity - 1];
   for (int64_t row = 0; row < rows; ++row) {
-    const float* const first = row_of(left, row);
-    const float* const second = row_of(right, row);
-    auto* const target = static_cast<Result*>(result.data) + row * result.stride;
+    const auto* const first = row_of<Element>(left, row);
+    const auto* const second = row_of<Element>(right, row);
+    auto* const target = row_of<Result>(result, row);
 #pragma GCC ivdep
     for (int64_t column = 0; column < columns; ++column) {
       if constexpr (arity == 1) {
@@ -55,17 +56,49 @@ void scalar_planes(const Plane* operands, Plane result, int64_t rows, int64_t co
   }
 }
 
+template <typename Element>
 void select_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
-    const auto* const conditions =
-        static_cast<std::uint8_t*>(operands[0].data) + row * operands[0].stride;
-    const float* const first = row_of(operands[1], row);
-    const float* const second = row_of(operands[2], row);
-    float* const target = row_of(result, row);
+    const auto* const conditions = row_of<std::uint8_t>(operands[0], row);
+    const auto* const first = row_of<Element>(operands[1], row);
+    const auto* const second = row_of<Element>(operands[2], row);
+    auto* const target = row_of<Element>(result, row);
 #pragma GCC ivdep
     for (int64_t column = 0; column < columns; ++column) {
       target[column] = scalar::select(conditions[column] != 0, first[column], second[column]);
     }
+  }
+}
+
+template <auto comparison>
+void choose_planes(const Plane* operands, Plane result, int64_t rows, int64_t columns) {
+  using Word [[gnu::may_alias]] = std::uint32_t;
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* const left = row_of(operands[0], row);
+    const float* const right = row_of(operands[1], row);
+    const Word* const first = row_of<std::uint32_t>(operands[2], row);
+    const Word* const second = row_of<std::uint32_t>(operands[3], row);
+    Word* const target = row_of<std::uint32_t>(result, row);
+#pragma GCC ivdep
+    for (int64_t column = 0; column < columns; ++column) {
+      target[column] = scalar::select<std::uint32_t>(comparison(left[column], right[column]),
+                                                     first[column], second[column]);
+    }
+  }
+}
+
+PlaneLoop choice_loop(ScalarFunction comparison) {
+  switch (comparison) {
+    case ScalarFunction::equal:
+      return choose_planes<&scalar::equal<float>>;
+    case ScalarFunction::not_equal:
+      return choose_planes<&scalar::not_equal<float>>;
+    case ScalarFunction::less:
+      return choose_planes<&scalar::less<float>>;
+    case ScalarFunction::less_equal:
+      return choose_planes<&scalar::less_equal<float>>;
+    default:
+      return nullptr;
   }
 }
 
@@ -83,9 +116,9 @@ void power_planes(const Plane* operands, Plane result, int64_t rows, int64_t col
   }
 }
 
-FloatLoop float_loop(ScalarFunction function) {
-  constexpr std::array<std::pair<ScalarFunction, FloatLoop>, 12> vector_loops{{
-      {ScalarFunction::select, select_planes},
+PlaneLoop float_loop(ScalarFunction function) {
+  constexpr std::array<std::pair<ScalarFunction, PlaneLoop>, 12> vector_loops{{
+      {ScalarFunction::select, select_planes<float>},
       {ScalarFunction::pow, power_planes},
       {ScalarFunction::expm1, vector_planes<Expm1>},
       {ScalarFunction::log1p, vector_planes<Log1p>},
@@ -103,12 +136,12 @@ FloatLoop float_loop(ScalarFunction function) {
       return loop;
     }
   }
-  const auto pick = [&]<typename T>(T) -> FloatLoop {
+  const auto pick = [&]<typename T>(T) -> PlaneLoop {
     switch (function) {
 #define TENON_PLANE_LOOP(name, arity, domain, predicate)                      \
   case ScalarFunction::name:                                                  \
     if constexpr ((arity) < 3) {                                              \
-      return scalar_planes<&scalar::name<T>, arity,                           \
+      return scalar_planes<&scalar::name<T>, arity, T,                        \
                            std::conditional_t<(predicate), std::uint8_t, T>>; \
     }                                                                         \
     break;
@@ -118,6 +151,30 @@ FloatLoop float_loop(ScalarFunction function) {
     return nullptr;
   };
   return pick(float{});
+}
+
+/// What positions and counts go through.
+PlaneLoop integer_loop(ScalarFunction function) {
+  using Integer = std::int32_t;
+  switch (function) {
+    case ScalarFunction::select:
+      return select_planes<Integer>;
+    case ScalarFunction::min:
+      return scalar_planes<&scalar::min<Integer>, 2, Integer>;
+    case ScalarFunction::max:
+      return scalar_planes<&scalar::max<Integer>, 2, Integer>;
+    case ScalarFunction::mul:
+      return scalar_planes<&scalar::mul<Integer>, 2, Integer>;
+    default:
+      return nullptr;
+  }
+}
+
+PlaneLoop plane_loop(ScalarFunction function, DataType type) {
+  if (type == DataType::f32) {
+    return float_loop(function);
+  }
+  return type == DataType::i32 ? integer_loop(function) : nullptr;
 }
 
 template <bool scales, int addends, Chain::End end>
@@ -130,6 +187,7 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
   std::copy_n(operands, first_factor + last_factors, planes.begin());
   const float low = chain.low;
   const float high = chain.high;
+  const float slope = chain.slope;
   // An operand with one value in each row is read from a vector of that value.
   std::array<std::array<float, lanes>, planes.size()> repeated{};
   std::array<int64_t, planes.size()> masks{};
@@ -165,6 +223,8 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
         value = clamped(value, hn::Set(tag, low), hn::Set(tag, high));
       } else if constexpr (end == Chain::End::swish) {
         value = hn::Div(value, one_plus_exp_of_negated(value));
+      } else if constexpr (end == Chain::End::leak) {
+        value = hn::Max(value, hn::Mul(value, hn::Set(tag, slope)));
       }
       value = last_factors > 0 ? hn::Mul(value, operand(first_factor)) : value;
       value = last_factors > 1 ? hn::Mul(value, operand(first_factor + 1)) : value;
@@ -205,8 +265,8 @@ HWY_INLINE void end_block(V (&sums)[rows][vectors], const Ending& ending, int64_
 
 void chain(const Chain& chain, const Plane* operands, Plane result, int64_t rows, int64_t columns) {
   static constexpr auto loops = []<int... number>(std::integer_sequence<int, number...>) {
-    return std::array{run_chain < number / 9 != 0, number / 3 % 3, Chain::End{number % 3} > ...};
-  }(std::make_integer_sequence<int, 18>{});
-  const int number = (chain.scales ? 9 : 0) + 3 * chain.addends + static_cast<int>(chain.end);
+    return std::array{run_chain < number / 12 != 0, number / 4 % 3, Chain::End{number % 4} > ...};
+  }(std::make_integer_sequence<int, 24>{});
+  const int number = (chain.scales ? 12 : 0) + 4 * chain.addends + static_cast<int>(chain.end);
   loops[number](chain, operands, result, rows, columns);
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <numbers>
+#include <numeric>
 #include <string_view>
 #include <utility>
 
@@ -41,6 +42,7 @@ constexpr int lanes = hn::MaxLanes(floats);
 #include "backends/cpu/kernels/overlap.inc"
 #include "backends/cpu/kernels/product.inc"
 #include "backends/cpu/kernels/stencil.inc"
+#include "backends/cpu/kernels/planar.inc"
 #include "backends/cpu/kernels/normalize.inc"
 #include "backends/cpu/kernels/winograd.inc"
 // clang-format on
@@ -50,14 +52,15 @@ Simd describe_simd() {
           lanes,
           registers,
           convert_start,
-          reduce_line<StencilKind::sum>,
-          reduce_line<StencilKind::maximum>,
-          float_loop,
+          line_loop,
+          plane_loop,
+          choice_loop,
           chain,
           product_loop,
           winograd_forms,
           stencil_loop,
           sliding_loop,
+          planar_loop,
           normalize,
           overlaps_any};
 }

@@ -18,14 +18,16 @@ struct Plane {
   int64_t stride = 0;
 };
 
-/// Applies a scalar function to planes of floats and truth values. The result may be one of the
-/// operands.
-using FloatLoop = void (*)(const Plane* operands, Plane result, int64_t rows, int64_t columns);
+/// Applies a scalar function to planes. The result may be one of the operands.
+using PlaneLoop = void (*)(const Plane* operands, Plane result, int64_t rows, int64_t columns);
+
+/// Reduces each row of a plane to one of `totals`.
+using LineLoop = void (*)(Plane terms, void* totals, int64_t rows, int64_t columns);
 
 /// The commonest scalar functions after a layer, in one loop. The operands are a value, perhaps a
 /// factor, the addends, and the last factors.
 struct Chain {
-  enum class End : std::uint8_t { none, clamp, swish };
+  enum class End : std::uint8_t { none, clamp, swish, leak };
   static constexpr int max_operands = 6;
 
   bool scales = false;
@@ -33,6 +35,8 @@ struct Chain {
   End end = End::none;
   float low = -INFINITY;
   float high = INFINITY;
+  /// A leak is the greater of the value and this many times it.
+  float slope = 1;
   /// How many factors follow the end, up to 2.
   int last_factors = 0;
   /// Which operands have one value in each row, in its first column.
@@ -47,6 +51,8 @@ struct Ending {
   int addend_count = 0;
   float low = -INFINITY;
   float high = INFINITY;
+
+  bool only_stores() const { return addend_count == 0 && low == -INFINITY && high == INFINITY; }
 
   /// The same, from another place on.
   Ending at(int64_t row, int64_t column) const {
@@ -148,6 +154,26 @@ struct StencilBlock {
 
 using StencilLoop = void (*)(const StencilBlock&);
 
+/// Combines the terms of each window in a few lines, for up to `max_planar_features` results.
+struct PlanarBlock {
+  const float* planes;
+  /// Where each term of the first window lies.
+  std::span<const int64_t> terms;
+  /// A row for each term, or nothing for a pool.
+  const float* weights;
+  int64_t weight_stride;
+  int64_t lines;
+  int64_t length;
+  /// From the windows of one line to those of the next.
+  int64_t pitch;
+  /// A row for each feature, with the lines end to end and then a vector to spare.
+  Plane result;
+};
+
+using PlanarLoop = void (*)(const PlanarBlock&);
+
+constexpr int64_t max_planar_features = 4;
+
 /// Boxes field by field. A place that holds zeros overlaps nothing.
 struct BoxGroup {
   static constexpr int size = 16;
@@ -170,9 +196,12 @@ struct Simd {
   /// Converts as many of the first elements as it can do quickly, and returns their number.
   int64_t (*convert_start)(DataType from, const void* source, DataType to, void* target,
                            int64_t length);
-  float (*sum_line)(const float* line, int64_t length);
-  float (*max_line)(const float* line, int64_t length);
-  FloatLoop (*float_loop)(ScalarFunction);
+  /// Nothing for reductions that are too rare to have a loop of their own.
+  LineLoop (*line_loop)(ScalarFunction combine, DataType);
+  /// Nothing for functions and types that are too rare to have a loop of their own.
+  PlaneLoop (*plane_loop)(ScalarFunction, DataType);
+  /// For `select(comparison(a, b), c, d)` with floats `a` and `b`, and elements of four bytes.
+  PlaneLoop (*choice_loop)(ScalarFunction comparison);
   void (*chain)(const Chain&, const Plane* operands, Plane result, int64_t rows, int64_t columns);
   ProductLoop (*product_loop)(int rows, int vectors);
   std::span<const WinogradForm> winograd_forms;
@@ -181,7 +210,10 @@ struct Simd {
   /// vector of channels or more, and its `taps` are the window's lines, each with the pixels that
   /// lie under those neighbours. Nothing for a window of an uncommon breadth or stride.
   StencilLoop (*sliding_loop)(StencilKind, int64_t rows, int64_t breadth, int64_t stride);
-  void (*normalize)(NormalizeKind, float epsilon, float* line, int64_t length);
+  PlanarLoop (*planar_loop)(StencilKind, int features);
+  /// The result may be the operand.
+  void (*normalize)(NormalizeKind, float epsilon, Plane operand, Plane result, int64_t rows,
+                    int64_t columns);
   /// Whether a box overlaps any in `count` groups by more than `limit`, which is not negative.
   bool (*overlaps_any)(scalar::Box, const BoxGroup* groups, int64_t count, float limit);
 };

@@ -5,7 +5,12 @@
 template <StencilKind kind, typename V>
 HWY_INLINE V combined(V total, V value, V weight) {
   if constexpr (kind == StencilKind::maximum) {
+#if HWY_TARGET <= HWY_AVX2
+    // The instruction keeps a total that is NaN, and a mask's bits are those of a NaN.
+    return hn::Or(hn::Max(value, total), hn::VecFromMask(hn::DFromV<V>(), hn::IsNaN(value)));
+#else
     return hn::IfThenElse(hn::Or(hn::Gt(value, total), hn::IsNaN(value)), value, total);
+#endif
   } else if constexpr (kind == StencilKind::sum) {
     return hn::Add(total, value);
   } else {

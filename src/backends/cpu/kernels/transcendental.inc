@@ -25,7 +25,8 @@ HWY_INLINE V clamped(V x, V low, V high) {
 /// Adding this rounds to an integer, and leaves that integer's biased exponent in the lowest bits.
 constexpr float rounding_shift = 0x1.8p23F + 127;
 
-/// 2 to the power of `shifted - rounding_shift`, from -126 to 128, which gives infinity.
+/// 2 to the power of `shifted - rounding_shift`, from -127, which gives 0, to 128, which gives
+/// infinity.
 template <typename V>
 HWY_INLINE V power_of_two(V shifted) {
   const hn::RebindToSigned<hn::DFromV<V>> integers;
@@ -62,6 +63,15 @@ struct Exp {
     return hn::Mul(hn::Mul(mantissa, power_of_two(half)), power_of_two(other));
   }
 };
+
+/// For `x` up to 0. It gives 0 below the least normal float.
+template <typename V>
+HWY_INLINE V exp_up_to_one(V x) {
+  V shifted;
+  const V fraction = exp_fraction(x, -88, 0, shifted);
+  const V power = power_of_two(shifted);
+  return hn::MulAdd(fraction, power, power);
+}
 
 /// The divisor of the logistic function.
 template <typename V>
