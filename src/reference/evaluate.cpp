@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/scalar_math.h"
+#include "base/thread_pool.h"
 #include "ir/plugin.h"
 #include "ir/rearrange.h"
 #include "reference/selection.h"
@@ -49,6 +50,24 @@ void for_each_tap(const Extents& result_position, const Extents& image_shape,
       }
     }
     visit(tap, position);
+  });
+}
+
+/// Adds `factor` times each of `terms` to its sum.
+template <typename Sum>
+void add_multiples(std::span<Sum> sums, Sum factor, const Sum* terms) {
+  for (Sum& sum : sums) {
+    sum = scalar::add(sum, scalar::mul(factor, *terms++));
+  }
+}
+
+/// Calls `visit` for each of `count` rows, on all cores if their multiply-adds are worth that.
+void for_each_row(int64_t count, int64_t cost, const std::function<void(int64_t)>& visit) {
+  const int64_t length = ceil_div(int64_t{1} << 24, std::max<int64_t>(cost, 1));
+  parallel_for(std::max<int64_t>(ceil_div(count, length), 1), [&](int64_t task) {
+    for (int64_t row = task * length; row < std::min((task + 1) * length, count); ++row) {
+      visit(row);
+    }
   });
 }
 
@@ -157,36 +176,45 @@ struct Evaluator {
 
   template <typename Sum>
   Tensor convolve(const Conv& op) const {
+    AxisOrder taps_first = op.filter_axes.spatial_axes();
+    const Extents sizes = permuted(operands[1].shape(), taps_first);
+    taps_first.insert(taps_first.end(), {op.filter_axes.axis_of('I'), op.filter_axes.axis_of('O')});
+    const Tensor filter =
+        rearrange(operands[1], IndexMap::transpose(to_shape(operands[1].shape()), taps_first), 0,
+                  data_type_of<Sum>());
+    const Sum* const weights = filter.values<Sum>().data();
     const auto image = operands[0].to_vector<Sum>();
-    const auto filter = operands[1].to_vector<Sum>();
     const Extents& image_shape = operands[0].shape();
-    const Extents& filter_shape = operands[1].shape();
     const int channel_axis = op.image_axes.axis_of('C');
-    const int input_axis = op.filter_axes.axis_of('I');
-    const std::vector<int> tap_axes = op.filter_axes.spatial_axes();
-    const int64_t depth = filter_shape[input_axis];
+    const int64_t depth = filter.shape()[sizes.size()];
+    const int64_t features = shape[channel_axis];
+    const int64_t width = features / op.groups;
     const int64_t image_step = elements_after(image_shape, channel_axis);
-    const int64_t filter_step = elements_after(filter_shape, input_axis);
-    const Extents sizes = permuted(filter_shape, tap_axes);
-    std::vector<Sum> sums;
-    for_each_position(shape, [&](Extents position) {
-      const int64_t feature = position[channel_axis];
-      Extents in_filter(shape.size(), 0);
-      in_filter[op.filter_axes.axis_of('O')] = feature;
-      position[channel_axis] = feature / (shape[channel_axis] / op.groups) * depth;
-      Sum& sum = sums.emplace_back();
+
+    Extents plane = shape;
+    plane[channel_axis] = 1;
+    std::vector<Extents> pixels;
+    for_each_position(plane, [&](const Extents& position) { pixels.push_back(position); });
+    std::vector<Sum> sums(product(shape));
+    for_each_row(count_of(pixels), filter.size(), [&](int64_t number) {
+      std::vector<Sum> row(features);
       const auto add_tap = [&](const Extents& tap, const Extents& in_image) {
-        for (std::size_t number = 0; number < tap.size(); ++number) {
-          in_filter[tap_axes[number]] = tap[number];
-        }
         const int64_t pixel = offset_of(in_image, image_shape);
-        const int64_t weight = offset_of(in_filter, filter_shape);
-        for (int64_t channel = 0; channel < depth; ++channel) {
-          sum = scalar::add(sum, scalar::mul(image[pixel + channel * image_step],
-                                             filter[weight + channel * filter_step]));
+        const Sum* const matrix = weights + offset_of(tap, sizes) * depth * features;
+        for (int64_t group = 0; group < op.groups; ++group) {
+          for (int64_t channel = 0; channel < depth; ++channel) {
+            add_multiples(std::span(row).subspan(group * width, width),
+                          image[pixel + (group * depth + channel) * image_step],
+                          matrix + channel * features + group * width);
+          }
         }
       };
+      Extents position = pixels[number];
       for_each_tap(position, image_shape, op.image_axes, sizes, op.window, add_tap);
+      for (const Sum sum : row) {
+        sums[offset_of(position, shape)] = sum;
+        ++position[channel_axis];
+      }
     });
     return Tensor::from(shape, sums);
   }
@@ -204,16 +232,13 @@ struct Evaluator {
     const int64_t rows = elements_before(shape, count_of(shape) - 1);
     const bool shared = operands[1].shape().size() == 2;
     std::vector<Sum> sums(rows * columns);
-    for (int64_t row = 0; row < rows; ++row) {
+    for_each_row(rows, depth * columns, [&](int64_t row) {
       const int64_t matrix = shared ? 0 : row / shape[shape.size() - 2];
       for (int64_t step = 0; step < depth; ++step) {
-        for (int64_t column = 0; column < columns; ++column) {
-          Sum& sum = sums[row * columns + column];
-          sum = scalar::add(sum, scalar::mul(left[row * depth + step],
-                                             right[(matrix * depth + step) * columns + column]));
-        }
+        add_multiples(std::span(sums).subspan(row * columns, columns), left[row * depth + step],
+                      right.data() + (matrix * depth + step) * columns);
       }
-    }
+    });
     return Tensor::from(shape, sums);
   }
 
@@ -374,12 +399,21 @@ Tensors evaluate(const Node& node, const Tensors& operands) {
   return results;
 }
 
-Tensors evaluate(const Graph& graph, const Tensors& inputs) {
-  std::unordered_map<const Node*, Tensors> results;
-  const auto look_up = [&](const std::vector<Value>& values) {
+Tensors evaluate(const Graph& graph, const Tensors& inputs, const ResultObserver& observe) {
+  // A node's results are dropped once its last reader has taken them.
+  struct Held {
+    Tensors results;
+    int uses_left;
+  };
+  std::unordered_map<const Node*, Held> held;
+  const auto take = [&](const std::vector<Value>& values) {
     Tensors tensors;
     for (const Value value : values) {
-      tensors.push_back(results.at(value.node)[value.port]);
+      Held& source = held.at(value.node);
+      tensors.push_back(source.results[value.port]);
+      if (--source.uses_left == 0) {
+        held.erase(value.node);
+      }
     }
     return tensors;
   };
@@ -387,20 +421,24 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs) {
   Bindings sizes;
   std::vector<Requirement> open = graph.requirements();
   for (const auto& node : graph.nodes()) {
-    Tensors& own = results[node.get()];
+    const Tensors operands = take(node->operands);
+    Tensors own;
     if (node->as<Input>() != nullptr) {
       own = {inputs.at(next_input++)};
-      continue;
+    } else {
+      own = sizes.empty() ? evaluate(*node, operands)
+                          : evaluate(bound_node(*node, operands, sizes), operands);
     }
-    const Tensors operands = look_up(node->operands);
-    own = sizes.empty() ? evaluate(*node, operands)
-                        : evaluate(bound_node(*node, operands, sizes), operands);
     if (const auto* const extent = node->as<Extent>()) {
       sizes[extent->symbol] = own.front().values<int64_t>().front();
       open = with_bindings(open, sizes);
     }
+    if (observe) {
+      observe(*node, own);
+    }
+    held.emplace(node.get(), Held{std::move(own), node->uses});
   }
-  return look_up(graph.output_values());
+  return take(graph.output_values());
 }
 
 }  // namespace tenon
