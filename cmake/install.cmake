@@ -12,6 +12,7 @@ set_target_properties(tenon_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${library_from
 install(TARGETS tenon_cli)
 install(TARGETS tenon EXPORT TenonTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/tenon TYPE INCLUDE)
+install(FILES third_party/dagre/LICENSE TYPE DOC RENAME LICENSE.dagre)
 
 # The library's dependencies are all private, so its targets are the whole configuration.
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Tenon)

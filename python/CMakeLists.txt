@@ -30,6 +30,7 @@ install(CODE [[
 ]])
 
 # Their licences ask for their notices to go with them.
+install(FILES ${PROJECT_SOURCE_DIR}/third_party/dagre/LICENSE DESTINATION tenon/licenses RENAME dagre)
 foreach(package libprotobuf-dev libfmt-dev libhwy-dev libxxhash-dev libcli11-dev nlohmann-json3-dev)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION tenon/licenses RENAME ${package} OPTIONAL)
 endforeach()

@@ -15,6 +15,8 @@ add_custom_command(
   DEPENDS ${kernel_headers} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   VERBATIM)
 
+include(${PROJECT_SOURCE_DIR}/cmake/page.cmake)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(REMOVE_ITEM sources ${cli_sources})
@@ -25,7 +27,7 @@ target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 target_compile_features(tenon PUBLIC cxx_std_20)
 target_compile_definitions(tenon PRIVATE TENON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tenon PRIVATE tenon_schemas fmt::fmt hwy::hwy ${XXHASH_LIBRARY}
-                                    Threads::Threads ${CMAKE_DL_LIBS})
+                                    nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(tenon PRIVATE LINKER:--version-script=${exports},-Bsymbolic-functions)
@@ -34,7 +36,7 @@ set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} DEFINE_SYMBOL "")
 # These loops are written for the compiler's vectoriser and unroller.
 file(GLOB hot_loops backends/cpu/kernels/*.cpp backends/cpu/tile*.cpp backends/cpu/winograd.cpp backends/cpu/pixel_table.cpp
      backends/cpu/planar.cpp
-     base/element.cpp ir/rearrange.cpp ir/scalar.cpp)
+     base/element.cpp ir/rearrange.cpp ir/scalar.cpp reference/evaluate.cpp)
 set_source_files_properties(
   ${hot_loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 

@@ -141,6 +141,7 @@ class Engine {
  private:
   friend Engine build(const Model& model, const BuildOptions& options);
   friend Engine build(const Network& network, const BuildOptions& options);
+  friend struct Internals;
 
   explicit Engine(std::shared_ptr<const EngineCore> core) : core_(std::move(core)) {}
 

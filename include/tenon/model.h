@@ -160,6 +160,7 @@ class Model {
 
  private:
   friend Engine build(const Model& model, const BuildOptions& options);
+  friend struct Internals;
 
   Model(std::shared_ptr<ModelGraph> graph, std::string origin);
 

@@ -25,15 +25,6 @@ RuntimeOptions runtime_options(std::string_view device, int threads,
           python_logger()};
 }
 
-NamedTensors tensors_of(const nb::dict& arrays) {
-  NamedTensors tensors;
-  for (const auto entry : arrays) {
-    const std::string name = name_from(entry.first);
-    tensors[name] = within("input", name, [&] { return copy_to_tensor(entry.second); });
-  }
-  return tensors;
-}
-
 BuildOptions build_options(const RuntimeOptions& runtime, std::string_view precision,
                            double tune_seconds, const nb::dict& samples,
                            const std::vector<Range>& shapes,
@@ -109,6 +100,15 @@ nb::object array_at(std::uintptr_t address, std::string_view type, const Extents
 }
 
 }  // namespace
+
+NamedTensors tensors_of(const nb::dict& arrays) {
+  NamedTensors tensors;
+  for (const auto entry : arrays) {
+    const std::string name = name_from(entry.first);
+    tensors[name] = within("input", name, [&] { return copy_to_tensor(entry.second); });
+  }
+  return tensors;
+}
 
 nb::list describe_tensors(const std::vector<TensorInfo>& tensors) {
   nb::list described;

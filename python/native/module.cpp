@@ -16,4 +16,5 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's own code
   tenon::python::bind_network(module);
   tenon::python::bind_plugins(module);
   tenon::python::bind_engine(module);
+  tenon::python::bind_reports(module);
 }

@@ -24,6 +24,7 @@ from tenon._engine import (
 )
 from tenon._model import Interface, Model, Node
 from tenon._native import Network, Operand, Window
+from tenon._reports import Fault, Inspection, TensorCheck, Verification, inspect, verify
 from tenon.errors import (
     DeviceError,
     EngineFileError,
@@ -40,7 +41,9 @@ __all__ = [
     "Engine",
     "EngineFileError",
     "Error",
+    "Fault",
     "InputError",
+    "Inspection",
     "Interface",
     "InternalError",
     "KernelInfo",
@@ -51,13 +54,17 @@ __all__ = [
     "Operand",
     "PlanInfo",
     "ShapeRange",
+    "TensorCheck",
     "TensorInfo",
     "Timing",
+    "Verification",
     "Window",
     "build",
+    "inspect",
     "load",
     "loads",
     "plugin",
+    "verify",
 ]
 __version__ = _native.version()
 

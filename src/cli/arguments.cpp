@@ -48,6 +48,11 @@ std::string check_seconds(const std::string& text) {
   return seconds >= 0 && seconds <= 1e6 ? "" : "expected 0 to 1000000 seconds, not " + text;
 }
 
+std::string check_error(const std::string& text) {
+  const double error = std::strtod(text.c_str(), nullptr);
+  return error >= 0 && error <= 1e6 ? "" : "expected a relative error such as 0.01, not " + text;
+}
+
 /// Adds an option that takes one word, and may be repeated. A refusal is bad usage.
 CLI::Option* add_each(CLI::App& command, const std::string& name, const std::string& form,
                       const std::string& help,
@@ -139,6 +144,17 @@ void add_shapes(CLI::App& command, Arguments& arguments) {
            });
 }
 
+void add_expectations(CLI::App& command, Arguments& arguments) {
+  add_each(
+      command, "--expect", "NAME=FILE.npy", "What the source framework gives for a tensor",
+      [&](const std::string& text) { arguments.expected.push_back(split_named_file(text, true)); });
+  command
+      .add_option_function<double>(
+          "--max-error", [&](double error) { arguments.max_error = error; },
+          "Each tensor's relative error; by default 1e-4, or 0.01 in FP16")
+      ->check(check_error);
+}
+
 /// `models` gets the words that belong to no option.
 void add_conversion(CLI::App& command, Arguments& arguments, Words& models) {
   Conversion& conversion = arguments.conversion;
@@ -211,17 +227,26 @@ Arguments parse_arguments(int count, char** words) {
   CLI::App& run = *app.add_subcommand("run", "Run a model or an engine once");
   CLI::App& build = *app.add_subcommand("build", "Tune a model and save it as an engine");
   CLI::App& bench = *app.add_subcommand("bench", "Time a model or an engine");
+  CLI::App& inspect = *app.add_subcommand("inspect", "Describe or draw a model or an engine");
+  CLI::App& verify =
+      *app.add_subcommand("verify", "Check the answers, and find a wrong one's cause");
   CLI::App& convert = *app.add_subcommand("convert", "Write a model in another format");
   app.add_subcommand("trtexec", "Build and time, with the flags of TensorRT's trtexec");
   Words models;
   add_conversion(convert, arguments, models);
-  for (CLI::App* const command : {&run, &build, &bench}) {
+  for (CLI::App* const command : {&run, &build, &bench, &inspect, &verify}) {
     add_common_options(*command, arguments);
     add_load_options(*command, arguments);
     add_outputs(*command, arguments, command == &run);
   }
   add_shapes(build, arguments);
-  add_shapes(bench, arguments);
+  for (CLI::App* const command : {&bench, &inspect, &verify}) {
+    add_shapes(*command, arguments);
+    command->add_flag("--json", arguments.json, "Print one JSON object");
+  }
+  inspect.add_option("--html", arguments.result, "Also draw the graph on a self-contained page")
+      ->type_name("FILE.html");
+  add_expectations(verify, arguments);
   build.add_option("-o", arguments.result, "The engine to write")
       ->required()
       ->type_name("FILE.tenon");
@@ -230,7 +255,6 @@ Arguments parse_arguments(int count, char** words) {
       ->type_name("sm_NN");
   bench.add_option("--seconds", arguments.seconds, "About how long to time for")
       ->check(check_seconds);
-  bench.add_flag("--json", arguments.json, "Print one JSON object");
   bench.add_flag("--profile", arguments.profile, "Also time each kernel");
   bench.add_option("--trace", arguments.trace, "Save each kernel's time for Perfetto")
       ->type_name("FILE.json");
@@ -245,6 +269,10 @@ Arguments parse_arguments(int count, char** words) {
   }
   if (run.parsed()) {
     arguments.options.tune_seconds = run.count("--tune") > 0 ? arguments.options.tune_seconds : 0;
+  } else if (inspect.parsed()) {
+    arguments.command = Arguments::Command::inspect;
+  } else if (verify.parsed()) {
+    arguments.command = Arguments::Command::verify;
   } else if (convert.parsed()) {
     arguments.command = Arguments::Command::convert;
   } else {

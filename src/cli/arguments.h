@@ -28,7 +28,7 @@ struct Conversion {
 };
 
 struct Arguments {
-  enum class Command : std::uint8_t { run, build, bench, convert, trtexec };
+  enum class Command : std::uint8_t { run, build, bench, inspect, verify, convert, trtexec };
 
   Command command = Command::run;
   std::filesystem::path model;
@@ -37,10 +37,12 @@ struct Arguments {
   bool frees_batch = false;
   std::vector<NamedFile> inputs;
   std::vector<NamedFile> outputs;
+  std::vector<NamedFile> expected;
+  std::optional<double> max_error;
   /// Without samples, which are still in their files.
   BuildOptions options;
   bool precision_given = false;
-  /// What `build` or `convert` writes.
+  /// What `build`, `inspect` or `convert` writes.
   std::filesystem::path result;
   Conversion conversion;
   double seconds = 1;

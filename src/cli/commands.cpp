@@ -102,23 +102,50 @@ bool is_same_name(const std::string& left, const std::string& right) {
   return left == right || left == right + ":0" || left + ":0" == right;
 }
 
-NamedTensors load_inputs(const Arguments& arguments) {
-  NamedTensors inputs;
-  for (const auto& [name, path] : arguments.inputs) {
-    if (!inputs.emplace(name, load_npy(path)).second) {
-      throw Error(fmt::format("the input '{}' is given twice", name));
+NamedTensors load_tensors(const std::vector<NamedFile>& files, std::string_view role) {
+  NamedTensors tensors;
+  for (const auto& [name, path] : files) {
+    if (!tensors.emplace(name, load_npy(path)).second) {
+      throw Error(fmt::format("the {} '{}' is given twice", role, name));
     }
   }
-  return inputs;
+  return tensors;
+}
+
+NamedTensors load_inputs(const Arguments& arguments) {
+  return load_tensors(arguments.inputs, "input");
+}
+
+bool names_engine(const Arguments& arguments) {
+  std::error_code ignored;
+  return !std::filesystem::is_directory(arguments.model, ignored) &&
+         Engine::is_engine_file(arguments.model);
+}
+
+BuildOptions build_options(const Arguments& arguments, const NamedTensors& inputs) {
+  BuildOptions options = arguments.options;
+  attach_console(options.logger);
+  options.samples = inputs;
+  for (const NamedFile& output : arguments.outputs) {
+    if (std::ranges::find(options.outputs, output.name) == options.outputs.end()) {
+      options.outputs.push_back(output.name);
+    }
+  }
+  return options;
+}
+
+Model open_model(const Arguments& arguments) {
+  Model model = Model::load(arguments.model, arguments.load_options);
+  if (arguments.frees_batch) {
+    model.free_batch();
+  }
+  require_unharmed(model.files(), targets_of(arguments));
+  return model;
 }
 
 Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
-  BuildOptions options = arguments.options;
-  attach_console(options.logger);
-  std::error_code ignored;
-  if (arguments.command != Arguments::Command::build &&
-      !std::filesystem::is_directory(arguments.model, ignored) &&
-      Engine::is_engine_file(arguments.model)) {
+  const BuildOptions options = build_options(arguments, inputs);
+  if (arguments.command != Arguments::Command::build && names_engine(arguments)) {
     if (arguments.load_options != LoadOptions{}) {
       throw Error("an engine has no signatures, tags or checkpoint to choose from")
           .in(arguments.model.string());
@@ -137,18 +164,7 @@ Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
     }
     return engine;
   }
-  options.samples = inputs;
-  for (const NamedFile& output : arguments.outputs) {
-    if (std::ranges::find(options.outputs, output.name) == options.outputs.end()) {
-      options.outputs.push_back(output.name);
-    }
-  }
-  Model model = Model::load(arguments.model, arguments.load_options);
-  if (arguments.frees_batch) {
-    model.free_batch();
-  }
-  require_unharmed(model.files(), targets_of(arguments));
-  return build(model, options);
+  return build(open_model(arguments), options);
 }
 
 void run_command(const Arguments& arguments) {

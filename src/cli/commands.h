@@ -14,14 +14,22 @@ void require_unharmed(const Paths& sources, const Paths& targets);
 void require_folder_of(const std::filesystem::path& target);
 void print_tensor(const std::string& name, const Tensor& tensor);
 
+NamedTensors load_tensors(const std::vector<NamedFile>& files, std::string_view role);
 NamedTensors load_inputs(const Arguments& arguments);
-/// Loads the engine, or builds the model, that the arguments name.
+bool names_engine(const Arguments& arguments);
+/// With the console's logger, the inputs as samples, and the outputs that the arguments name.
+BuildOptions build_options(const Arguments& arguments, const NamedTensors& inputs);
 /// Refuses if the command would write over one of its files.
+Model open_model(const Arguments& arguments);
+/// Loads the engine, or builds the model, that the arguments name. It refuses likewise.
 Engine open_engine(const Arguments& arguments, const NamedTensors& inputs);
 
 void run_command(const Arguments& arguments);
 void build_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
+void inspect_command(const Arguments& arguments);
+/// Returns whether the check passed.
+bool verify_command(const Arguments& arguments);
 void convert_command(const Arguments& arguments);
 void trtexec_command(const Arguments& arguments);
 

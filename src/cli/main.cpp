@@ -14,6 +14,7 @@ int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only 
     for (const std::filesystem::path& library : arguments.plugins) {
       tenon::load_plugins(library);
     }
+    int status = 0;
     switch (arguments.command) {
       case Arguments::Command::run:
         run_command(arguments);
@@ -23,6 +24,12 @@ int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only 
         break;
       case Arguments::Command::bench:
         bench_command(arguments);
+        break;
+      case Arguments::Command::inspect:
+        inspect_command(arguments);
+        break;
+      case Arguments::Command::verify:
+        status = verify_command(arguments) ? 0 : refused;
         break;
       case Arguments::Command::convert:
         convert_command(arguments);
@@ -34,7 +41,7 @@ int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only 
     if (std::fflush(stdout) != 0) {
       throw tenon::Error("cannot write to standard output");
     }
-    return 0;
+    return status;
   } catch (const Exit& exit) {
     return exit.status;
   } catch (const tenon::Error& failure) {

@@ -21,10 +21,6 @@ double roofline_share(const KernelTime& time) {
 
 double rounded(double value) { return std::round(value * 1000) / 1000; }
 
-std::string to_text(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 Json Profile::rows() const {
   Json rows = Json::array();
   for (const KernelInfo& kernel : plan.kernels) {

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <vector>
 
+#include "base/json.h"
 #include "tenon/engine.h"
 
 namespace tenon::cli {
-
-using Json = nlohmann::ordered_json;
 
 struct Profile {
   const PlanInfo& plan;
@@ -23,8 +21,6 @@ struct Profile {
 
 /// To three decimals.
 double rounded(double value);
-/// One line. A model's names may be any bytes.
-std::string to_text(const Json& value);
 void save_json(const std::filesystem::path& path, const Json& value);
 
 }  // namespace tenon::cli

@@ -6,6 +6,7 @@
 #include "backends/cuda/cuda_backend.h"
 #include "base/log.h"
 #include "engine/inputs.h"
+#include "engine/lowered_plan.h"
 #include "engine/memory_planner.h"
 #include "engine/ranges.h"
 #include "engine/tuner.h"
@@ -124,27 +125,41 @@ Schedule make_schedule(Graph& bound, const Backend& backend, Precision precision
   return schedule;
 }
 
+LoweredPlan lower_plan(const Portable& portable, const Backend& backend, const PlanRecord& record,
+                       const Logger& logger) {
+  const std::vector<Extents>& shapes = record.input_shapes;
+  LoweredPlan plan{.open = record.is_rung ? open_symbols(portable, shapes) : Bindings{}};
+  plan.graph = record.is_rung ? with_open_extents(portable, shapes, plan.open)
+                              : with_bindings(portable.graph, bind_inputs(portable, shapes));
+  log(logger, Severity::info, "planning for {} input shapes {} on {}",
+      record.is_rung ? "up to the" : "the", shapes, backend.target());
+  report_progress(logger, "planning", 0);
+  plan.sizes = make_static(plan.graph, record.capacities, logger);
+  plan.schedule = make_schedule(plan.graph, backend, portable.precision, logger);
+  plan.batch = follow_batch(plan.schedule, plan.sizes, plan.open);
+  if (record.is_rung) {
+    const std::vector<Kernel>& kernels = plan.schedule.kernels;
+    log(logger, Severity::info, "follow-batch: {} of {} kernels",
+        std::ranges::count(kernels, true, &Kernel::follows_batch), kernels.size());
+  }
+  return plan;
+}
+
 EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   const std::vector<Extents>& shapes = request.input_shapes;
   EnginePlan result{
       .record{.input_shapes = shapes, .capacities = request.capacities, .is_rung = request.is_rung},
-      .open = request.is_rung ? open_symbols(portable_, shapes) : Bindings{},
       .is_improvised = request.is_improvised};
-  Graph bound = request.is_rung ? with_open_extents(portable_, shapes, result.open)
-                                : with_bindings(portable_.graph, bind_inputs(portable_, shapes));
-  log(logger_, Severity::info, "planning for {} input shapes {} on {}",
-      request.is_rung ? "up to the" : "the", shapes, backend_->target());
-  report_progress(logger_, "planning", 0);
-  result.sizes = make_static(bound, request.capacities, logger_);
-  Schedule lowered = make_schedule(bound, *backend_, portable_.precision, logger_);
-  result.batch = follow_batch(lowered, result.sizes, result.open);
-  if (request.is_rung) {
-    log(logger_, Severity::info, "follow-batch: {} of {} kernels",
-        std::ranges::count(lowered.kernels, true, &Kernel::follows_batch), lowered.kernels.size());
-  }
-  const auto schedule = std::make_shared<const Schedule>(std::move(lowered));
-  result.info = {
-      input_infos(bound), output_infos(bound), {}, schedule->arena_bytes, request.is_rung};
+  LoweredPlan lowered = lower_plan(portable_, *backend_, result.record, logger_);
+  result.sizes = std::move(lowered.sizes);
+  result.open = std::move(lowered.open);
+  result.batch = lowered.batch;
+  const auto schedule = std::make_shared<const Schedule>(std::move(lowered.schedule));
+  result.info = {input_infos(lowered.graph),
+                 output_infos(lowered.graph),
+                 {},
+                 schedule->arena_bytes,
+                 request.is_rung};
   result.info.inputs.resize(shapes.size());
 
   std::vector<Choice> choices = find_choices(*backend_, *schedule);

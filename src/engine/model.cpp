@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "engine/builder.h"
 #include "engine/freed_batch.h"
+#include "engine/importing.h"
 #include "engine/inputs.h"
 #include "export/onnx_export.h"
 #include "formats/read_model.h"
@@ -13,7 +14,6 @@
 #include "import/import.h"
 
 namespace tenon {
-namespace {
 
 ImportRequest request_for(const BuildOptions& options) {
   ImportRequest request{.outputs = options.outputs};
@@ -34,6 +34,8 @@ ImportRequest request_for(const BuildOptions& options) {
   }
   return request;
 }
+
+namespace {
 
 /// Unknown extents stay symbols where they can, so that the engine serves other shapes too.
 /// Some models need numbers, such as to squeeze an axis; and errors are clearer with numbers.
@@ -81,6 +83,10 @@ std::string write_model(const Model& whole, const ModelGraph& model, ModelFormat
 }
 
 }  // namespace
+
+Graph import_for(const ModelGraph& model, const BuildOptions& options) {
+  return import_as_generally_as_possible(model, options, [](Graph graph) { return graph; });
+}
 
 std::optional<ModelFormat> format_of(const std::filesystem::path& path) {
   using Ending = std::pair<std::string_view, ModelFormat>;

@@ -181,7 +181,9 @@ EnginePlan narrowed(const Portable& portable, const EnginePlan& rung,
   with_bindings(portable.graph, values);
 
   EnginePlan plan{.info = rung.info, .plan = rung.plan, .sizes = rung.sizes};
-  plan.record = {.input_shapes = rung.record.input_shapes, .is_rung = true};
+  plan.record = {.input_shapes = rung.record.input_shapes,
+                 .capacities = rung.record.capacities,
+                 .is_rung = true};
   plan.info.serves_smaller = false;
   plan.sizes.requirements = with_bindings(rung.sizes.requirements, values);
   Portion& portion = plan.portion.emplace();

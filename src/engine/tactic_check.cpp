@@ -55,7 +55,7 @@ Difference compare(const Tensor& before, const Tensor& expected, const Tensor& f
 }  // namespace
 
 bool agrees_with(Workbench& workbench, const Schedule& schedule, const Candidate& candidate,
-                 const std::string& yardstick) {
+                 const std::string& yardstick, std::optional<double> max_error) {
   const std::vector<int> buffers = schedule.kernels[candidate.kernel].writes();
   std::vector<Tensor> before;
   before.reserve(buffers.size());
@@ -81,7 +81,7 @@ bool agrees_with(Workbench& workbench, const Schedule& schedule, const Candidate
     // both.
     const bool exact_sums =
         schedule.real_storage == DataType::f32 && before[number].type() == DataType::f32;
-    const double tolerance = exact_sums ? 1e-3 : 2e-2;
+    const double tolerance = max_error.value_or(exact_sums ? 1e-3 : 2e-2);
     const Difference difference = compare(before[number], expected[number], found[number]);
     if (difference.squared_error > tolerance * tolerance * difference.squared_size ||
         difference.overflowed > (exact_sums ? 0 : difference.written / 1000)) {

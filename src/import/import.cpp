@@ -134,6 +134,7 @@ class ModelImporter {
                   .regions = regions,
                   .importers = importers,
                   .logger = logger_,
+                  .observe = request_.observe,
                   .import_input = [&](TensorReference tensor) { return import_input(tensor); }};
     Scope scope(job, builder_);
     Outcomes outcomes;
@@ -390,6 +391,7 @@ class ModelImporter {
         is_placeholder(node) && !model_.input_keys.contains(name) ? node.name : name;
     log(logger_, Severity::debug, "{}: {}", location_of(node), type);
     inputs_[tensor] = builder_.add(Input{label, type});
+    request_.observe(node, {inputs_[tensor]});
     if (hinted && hint->second.sample) {
       builder_.set_sample(inputs_[tensor], *hint->second.sample);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -20,12 +21,16 @@ struct InputHint {
   std::optional<Tensor> sample;
 };
 
+/// Is shown the results of each node that is imported, also by an import that fails in the end.
+using ImportObserver = std::function<void(const ModelNode&, const std::vector<Value>&)>;
+
 struct ImportRequest {
   std::map<std::string, InputHint> inputs;
   /// If empty, those that the file declares, or else the nodes that nothing reads.
   std::vector<std::string> outputs;
   /// Whether the hints' extents replace those that the model leaves unknown.
   bool fix_extents = false;
+  ImportObserver observe = [](const ModelNode&, const std::vector<Value>&) {};
 };
 
 /// Imports the nodes that the outputs need. An unknown extent becomes a symbol.

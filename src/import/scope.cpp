@@ -188,6 +188,7 @@ void Scope::import_node(TensorReference tensor) {
       outcomes_.try_emplace(result, Outcome{results.values[port]});
     }
   }
+  job_.observe(node, results.values);
   log(job_.logger, Severity::debug, "{}: {}", location_of(node), fmt::join(results.values, ", "));
 }
 

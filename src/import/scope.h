@@ -7,6 +7,7 @@
 
 #include "compose/control.h"
 #include "import/failures.h"
+#include "import/import.h"
 #include "import/node_reader.h"
 #include "import/regions.h"
 #include "tenon/logger.h"
@@ -19,6 +20,7 @@ struct ImportJob {
   const Regions& regions;
   const ImporterTable& importers;
   const Logger& logger;
+  const ImportObserver& observe;
   /// Adds a given tensor to the outermost graph.
   std::function<Value(TensorReference)> import_input;
   Failures failures;

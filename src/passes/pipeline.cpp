@@ -5,6 +5,7 @@
 #include "base/stopwatch.h"
 #include "ir/nested.h"
 #include "passes/passes.h"
+#include "passes/watch.h"
 
 namespace tenon {
 namespace {
@@ -104,6 +105,7 @@ void run_passes(std::span<const Pass> passes, Graph& graph, const Logger& logger
     report_progress(logger, pass.name, 0);
     const Stopwatch stopwatch;
     run_at_every_depth(pass, graph);
+    PassWatch::show(pass.name, graph);
     verify(graph);
     log(logger, Severity::info, "{}: {} nodes ({:.0f} ms)", pass.name, graph.nodes().size(),
         stopwatch.seconds() * 1000);
@@ -111,6 +113,18 @@ void run_passes(std::span<const Pass> passes, Graph& graph, const Logger& logger
 }
 
 }  // namespace
+
+const PassWatch*& PassWatch::newest() {
+  thread_local const PassWatch* watch = nullptr;
+  return watch;
+}
+
+void PassWatch::show(std::string_view pass, Graph& graph, const PassWatch* watch) {
+  if (watch != nullptr) {
+    show(pass, graph, watch->older_);
+    watch->observer_(pass, graph);
+  }
+}
 
 void optimize(Graph& graph, const Logger& logger) { run_passes(portable_passes, graph, logger); }
 
@@ -128,6 +142,7 @@ SizeReport make_static(Graph& graph, const Capacities& capacities, const Logger&
   const Stopwatch stopwatch;
   lift_requirements(graph);
   SizeReport report = pad_to_bounds(graph, capacities);
+  PassWatch::show("pad-to-bounds", graph);
   log(logger, Severity::info, "pad-to-bounds: {} nodes ({:.0f} ms)", graph.nodes().size(),
       stopwatch.seconds() * 1000);
   run_passes(after_padding_passes, graph, logger);
