@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Builds the device tests for aarch64, and runs them on the CPU under qemu-user. For Debian 12, as
+# root. Further arguments go to the tests.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+scripts/install-packages.sh debootstrap g++-aarch64-linux-gnu qemu-user
+
+# Debian's libraries for Arm, unpacked but not installed.
+root=${XDG_CACHE_HOME:-$HOME/.cache}/tenon-dev/aarch64
+if [[ ! -d $root/usr/include/hwy ]]; then
+  packages=$(printf 'lib%s-dev,' protobuf hwy fmt xxhash gtest gmock)
+  debootstrap --arch=arm64 --variant=minbase --download-only --include="${packages%,}" bookworm "$root"
+  for package in "$root"/var/cache/apt/archives/{lib,zlib,googletest}*.deb; do
+    dpkg-deb --extract "$package" "$root"
+  done
+fi
+
+libraries=$root/usr/lib/aarch64-linux-gnu:$root/lib/aarch64-linux-gnu
+cmake --preset default -B build-aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PREFIX_PATH="$root/usr" \
+  -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" -DBoost_NO_BOOST_CMAKE=ON \
+  -DBoost_LIBRARY_DIR="/usr/lib/$(c++ -dumpmachine)"
+cmake --build build-aarch64 --target tenon_device_tests
+qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$libraries" \
+  build-aarch64/bin/tenon_device_tests --gtest_brief=1 "$@"
