@@ -67,14 +67,32 @@ struct Torch {
 
 Torch torch;
 
-bool is_numpy(nb::handle object) {
-  static nb::handle array_type;
+/// Its objects are never released either.
+struct Numpy {
+  nb::handle array_type;
+  nb::handle empty;
+  nb::handle dtype_name;
+  std::array<nb::handle, type_rows.size()> dtypes;
+};
+
+const Numpy& numpy() {
+  static Numpy known;
   // The import may let other threads run, so it cannot be a static's initialiser.
-  if (!array_type) {
-    array_type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  if (!known.array_type) {
+    const nb::module_ module = nb::module_::import_("numpy");
+    for (std::size_t row = 0; row < type_rows.size(); ++row) {
+      if (const DataType type = type_rows[row].type; type != DataType::bf16) {
+        known.dtypes[row] = module.attr("dtype")(numpy_name(type)).release();
+      }
+    }
+    known.dtype_name = PyUnicode_InternFromString("dtype");
+    known.empty = nb::object(module.attr("empty")).release();
+    known.array_type = nb::object(module.attr("ndarray")).release();
   }
-  return object.type().is(array_type);
+  return known;
 }
+
+bool is_numpy(nb::handle object) { return object.type().is(numpy().array_type); }
 
 void learn_torch(nb::handle object) {
   const char* const api_name = "__dlpack_c_exchange_api__";
@@ -162,11 +180,36 @@ std::optional<Array> view_of_torch(nb::handle object) {
   return nb::cast<bool>(torch.is_neg(object)) ? std::nullopt : view_of(tensor, object, {});
 }
 
+/// Quicker than DLPack, for the commonest case: a dense array of a native type.
+std::optional<Array> view_of_numpy(nb::handle object, bool writable) {
+  const nb::object dtype = nb::getattr(object, numpy().dtype_name);
+  const auto& dtypes = numpy().dtypes;
+  const auto* const known =
+      std::ranges::find(dtypes, dtype.ptr(), [](nb::handle own) { return own.ptr(); });
+  Py_buffer view;
+  if (known == dtypes.end() ||
+      PyObject_GetBuffer(object.ptr(), &view, writable ? PyBUF_CONTIG : PyBUF_CONTIG_RO) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  Array array{.type = type_rows[known - dtypes.begin()].type,
+              .shape = {view.shape, view.shape + view.ndim},
+              .data = view.buf,
+              .object = nb::borrow(object)};
+  PyBuffer_Release(&view);
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(array.data) % size_of(array.type) == 0;
+  return is_aligned ? std::optional(std::move(array)) : std::nullopt;
+}
+
 /// `Access` is `nb::ro`, or nothing for an array that must be writable.
 template <typename... Access>
 std::optional<Array> try_to_borrow(nb::handle object, void* stream) {
   if (is_torch_tensor(object)) {
     return view_of_torch(object);
+  }
+  if (auto array =
+          is_numpy(object) ? view_of_numpy(object, sizeof...(Access) == 0) : std::nullopt) {
+    return array;
   }
   const nb::object source =
       is_numpy(object) ? nb::borrow(object)
@@ -215,6 +258,16 @@ Array allocate_on_host(DataType type, const Extents& shape) {
   array.block =
       std::shared_ptr<void>(array.data, [](void* data) { operator delete(data, cache_line); });
   return array;
+}
+
+std::optional<Array> allocate_small_like(nb::handle like, DataType type, const Extents& shape) {
+  // Larger ones gain more from Tenon's wider alignment than they lose by being wrapped.
+  constexpr std::size_t max_bytes = std::size_t{16} << 10;
+  if (!is_numpy(like) || type == DataType::bf16 || Array{type, shape}.bytes() > max_bytes) {
+    return std::nullopt;
+  }
+  const nb::handle dtype = numpy().dtypes[&row_of(type) - type_rows.data()];
+  return view_of_numpy(numpy().empty(tuple_of(shape), dtype), true);
 }
 
 Array borrow(nb::handle object, void* stream) {

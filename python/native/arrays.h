@@ -35,6 +35,8 @@ struct Array {
 Array array_of(const Tensor& tensor);
 /// Memory that is not cleared, since a run writes all of it.
 Array allocate_on_host(DataType type, const Extents& shape);
+/// A numpy array, if `like` is one and the new one is small.
+std::optional<Array> allocate_small_like(nb::handle like, DataType type, const Extents& shape);
 
 /// The elements of anything that DLPack or `numpy.asarray` reads. Dense arrays are not copied.
 /// A GPU's array is ready for work that is queued on `stream`, which for a PyTorch tensor must be

@@ -178,7 +178,8 @@ Array Runner::allocate(const Call& call, DataType type, const Extents& shape) co
     return allocate_like(call.like, type, shape);
   }
   if (!call.is_on_gpu) {
-    return allocate_on_host(type, shape);
+    std::optional<Array> small = allocate_small_like(call.like, type, shape);
+    return small ? std::move(*small) : allocate_on_host(type, shape);
   }
   Array array{.type = type, .shape = shape, .gpu = engine_.device().ordinal};
   const std::shared_ptr<void> block = gpu_->allocate(array.bytes());
@@ -208,6 +209,7 @@ Array Runner::borrow_target(const Call& call, nb::handle target, const TensorInf
 
 void Runner::make_outputs(Call& call, const PlanInfo& plan) const {
   call.outputs.clear();
+  call.outputs.reserve(plan.outputs.size());
   for (const TensorInfo& output : plan.outputs) {
     const std::size_t number = call.outputs.size();
     const nb::handle target = number < call.targets.size() ? call.targets[number] : nb::handle();

@@ -64,7 +64,8 @@ def test_a_run_takes_its_place_on_torchs_stream_and_copies_nothing(torch, differ
     x = torch.zeros(1024, 1024, device=DEVICE)
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
-        difference.run({"a": x, "b": x})
+        # PyTorch loads a kernel on its first use, which may wait for the stream.
+        difference.run({"a": x + 3, "b": x})
         torch.cuda.synchronize()
         with torch.profiler.profile() as profile:
             torch.cuda._sleep(500_000_000)
