@@ -1,32 +1,34 @@
 #!/usr/bin/env python3
 """Time Tenon beside its peers on the CPU, and check every answer.
-Needs tensorflow, onnxruntime, tf2onnx, openvino and ai-edge-litert, or those of `--peers`.
 
-    cpu.py --tenon build/bin/tenon [--models resnet50 unet] [--threads 2] [--json FILE]
+Needs the wheel, and the peers: tensorflow, onnxruntime, tf2onnx, openvino and ai-edge-litert.
+
+    cpu.py [--models resnet50 unet] [--threads 2] [--json FILE]
 
 A model is one of the benchmark models, or a folder whose `case.json` lists a frozen graph or an
 ONNX model, its inputs and its expected outputs.
 
-All contenders are pinned to the same cores, have as many threads, and take turns, so that a slow
-spell of the machine falls on all of them. A round gives the median time of one run. A contender's
-figure is the median of its rounds; a ratio, a peer's time over Tenon's, is the median of the
-rounds' ratios. A peer that cannot take a model, or gets it wrong, is left out for that model.
+All contenders are called from Python, are pinned to the same cores and have as many threads. They
+take turns, so that a slow spell of the machine falls on all of them.
+
+A round gives the median time of one run. A contender's figure is the median of its rounds; a ratio,
+a peer's time over Tenon's, is the median of the rounds' ratios. A peer that cannot take a model, or
+gets it wrong, is left out for that model.
 """
 
 import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+import tenon
 
 from cpu_peers import PEERS, READ_ONNX, Call, Outputs, outputs_of, time_calls
 from fill_weights import model_names, write_case
@@ -42,6 +44,9 @@ class Case:
         self.outputs = {name: folder / file for name, file in listed["outputs"].items()}
         self.tolerances = (listed["rtol"], listed["atol"])
 
+    def load_inputs(self) -> dict[str, Any]:
+        return {name: np.load(file) for name, file in self.inputs.items()}
+
     def repeat(self, times: int, folder: Path) -> None:
         """Makes a larger batch of the same examples."""
         for role, files in ("in", self.inputs), ("out", self.outputs):
@@ -56,41 +61,21 @@ class Case:
         )
 
 
-class Tenon:
-    def __init__(self, case: Case, args: argparse.Namespace, scratch: Path) -> None:
-        self.program = args.tenon
-        self.options = ["--device", "cpu", "--threads", str(args.threads)]
-        self.options += [f"--input={name}={file}" for name, file in case.inputs.items()]
-        self.saved = {name: scratch / f"got{place}.npy" for place, name in enumerate(case.outputs)}
-        self.engine = scratch / "model.tenon"
-        build = [
-            "build",
-            case.model,
-            "-o",
-            self.engine,
-            *(f"--output={name}" for name in self.saved),
-        ]
-        started = time.perf_counter()
-        self.call(*build, "--tune", 0)
-        self.plan_seconds = time.perf_counter() - started
-        self.call(*build, "--tune", args.tune)
-
-    def call(self, *words: object) -> str:
-        return subprocess.check_output([self.program, *map(str, words), *self.options], text=True)
-
-    def outputs(self) -> Outputs:
-        self.call(
-            "run", self.engine, *(f"--output={name}={file}" for name, file in self.saved.items())
-        )
-        return [np.load(file) for file in self.saved.values()]
-
-    def median_us(self, seconds: float) -> float:
-        report = json.loads(self.call("bench", self.engine, "--seconds", seconds, "--json"))
-        return float(report["median_us"])
+def ready_tenon(case: Case, args: argparse.Namespace, tune: float) -> Call:
+    inputs = case.load_inputs()
+    engine = tenon.build(
+        case.model,
+        samples=inputs,
+        outputs=list(case.outputs),
+        device="cpu",
+        threads=args.threads,
+        tune=tune,
+    )
+    return lambda: engine.run(inputs).values()
 
 
 def ready_peers(case: Case, args: argparse.Namespace) -> dict[str, Call]:
-    inputs = {name: np.load(file) for name, file in case.inputs.items()}
+    inputs = case.load_inputs()
     calls = {}
     for peer in args.peers:
         if case.model.suffix == ".onnx" and peer not in READ_ONNX:
@@ -115,24 +100,27 @@ def measure(model: str, args: argparse.Namespace) -> dict[str, Any]:
         case = Case(scratch if model in model_names() else Path(model))
         if args.batch > 1:
             case.repeat(args.batch, scratch)
-        tenon = Tenon(case, args, scratch)
-        if not case.accepts(tenon.outputs()):
+        started = time.perf_counter()
+        ready_tenon(case, args, tune=0)
+        plan_seconds = time.perf_counter() - started
+        own = ready_tenon(case, args, args.tune)
+        if not case.accepts(outputs_of(own)):
             sys.exit(f"{model}: Tenon's answer is wrong")
-        peers = {name: partial(time_calls, call) for name, call in ready_peers(case, args).items()}
-        timers: dict[str, Callable[[float], float]] = {"tenon": tenon.median_us, **peers}
+        peers = ready_peers(case, args)
+        calls = {"tenon": own, **peers}
         rounds = [
-            {name: timer(args.seconds) for name, timer in timers.items()}
+            {name: time_calls(call, args.seconds) for name, call in calls.items()}
             for _ in range(args.rounds)
         ]
     return {
         "model": Path(model).name,
         "threads": args.threads,
-        "us": {name: statistics.median(times[name] for times in rounds) for name in timers},
+        "us": {name: statistics.median(times[name] for times in rounds) for name in calls},
         "ratios": {
             peer: statistics.median(times[peer] / times["tenon"] for times in rounds)
             for peer in peers
         },
-        "plan_s": tenon.plan_seconds,
+        "plan_s": plan_seconds,
         "rounds": rounds,
     }
 
@@ -148,7 +136,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--tenon", required=True)
     parser.add_argument("--models", nargs="+", default=model_names())
     parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=PEERS)
     parser.add_argument("--threads", type=int, default=len(cores))

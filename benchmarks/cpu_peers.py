@@ -17,7 +17,7 @@ Call = Callable[[], Any]
 
 
 def time_calls(call: Call, seconds: float) -> float:
-    """The median microseconds of a call, after a warm-up as long as `tenon bench` has."""
+    """The median microseconds of a call, after a warm-up."""
 
     def times_within(limit: float) -> list[float]:
         times: list[float] = []
