@@ -158,6 +158,8 @@ def main() -> int:
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1))
     ratios = [min(row["ratios"].values()) for row in rows if row["ratios"]]
+    if not ratios:
+        sys.exit("every peer is left out")
     mean = statistics.geometric_mean(ratios)
     print(f"against the fastest peer of each: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
     return 0

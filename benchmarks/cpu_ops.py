@@ -91,7 +91,7 @@ def model_of(body: str, size: tuple[int, ...]) -> tuple[bytes, dict[str, Any]]:
     inputs = {}
     for name in sorted({name for node in model.graph.node for name in node.input} & set(arrays)):
         tensor = onnx.numpy_helper.from_array(arrays[name], name)
-        if name in "xzmi":
+        if name in ("x", "z", "m", "i"):
             inputs[name] = arrays[name]
             model.graph.input.append(
                 onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <fstream>
 #include <memory>
+#include <system_error>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -75,8 +76,13 @@ int available_cores() {
 }
 
 ThreadPool::ThreadPool(int threads) : stretches_(std::max(threads, 1)) {
-  for (int thread = 1; thread < threads; ++thread) {
-    workers_.emplace_back([this, thread] { serve(thread); });
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread] { serve(thread); });
+    }
+  } catch (const std::system_error&) {
+    // The system allows no more threads, and fewer give the same results.
+    return;
   }
 }
 

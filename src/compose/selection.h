@@ -31,7 +31,7 @@ struct TopElements {
 TopElements top_elements(Builder& builder, Value input, int axis, const Expr& count, bool largest);
 
 /// The first or last position of the greatest or least element along `axis`, which keeps an extent
-/// of 1. NaN is passed over.
+/// of 1. NaN counts as the worst number.
 Value position_of_extreme(Builder& builder, ScalarFunction extreme, Value input, int axis,
                           bool takes_last = false);
 

@@ -8,7 +8,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-/// A row of queries and one of results must fit in a warp's registers.
+/// On a GPU, a row of queries and one of results must fit in a warp's registers. Longer ones make
+/// the products outweigh the scores' trips to memory anyway.
 constexpr int64_t max_head_size = 256;
 constexpr int64_t max_length = int64_t{1} << 24;
 

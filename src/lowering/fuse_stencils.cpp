@@ -14,7 +14,8 @@ bool is_compact(const Sweep& sweep, int64_t max_size) {
 }
 
 /// A kernel that goes through memory in order pays where the convolution's result would leave the
-/// cache. Deep windows are left to Winograd's method, and few channels to the planar kernels.
+/// cache, and a few of its lines would not. Deep windows are left to Winograd's method, and few
+/// channels to the planar kernels.
 bool saves_traffic(const Schedule& schedule, const Kernel& first, const Kernel& last,
                    int64_t cache_bytes) {
   const auto& conv = std::get<Contraction>(first.problem);
@@ -25,8 +26,11 @@ bool saves_traffic(const Schedule& schedule, const Kernel& first, const Kernel& 
              schedule.buffers[operand.as_load()->buffer].type == DataType::f32;
     });
   };
-  return product(first.result.shape) / conv.sweep.images * int64_t{sizeof(float)} > cache_bytes &&
-         (conv.sweep.taps() == 1 || conv.channels < 8) && conv.features >= 16 &&
+  constexpr int64_t kept_lines = 8;
+  const int64_t line_bytes = conv.sweep.axes[2].output * conv.features * int64_t{sizeof(float)};
+  return conv.sweep.axes[1].output * line_bytes > cache_bytes &&
+         kept_lines * line_bytes < cache_bytes && (conv.sweep.taps() == 1 || conv.channels < 8) &&
+         conv.features >= 16 &&
          (combine == ScalarFunction::add || combine == ScalarFunction::max) && all_floats(first) &&
          all_floats(last);
 }

@@ -186,16 +186,28 @@ class Lowering {
   }
 
   Program write_operand(const Node& node, const OperandForm& form, Kernel& kernel) {
+    const bool widens = needs_floats(kernel.problem, node, form.use);
     ProgramWriter fused(grouping_, storage_, form.map.shape, -1);
     fused.value(node, form.map);
-    if (Program program = fused.take_program(); accepts(kernel.problem, node, form.use, program)) {
+    if (Program program = fused.take_program();
+        !widens && accepts(kernel.problem, node, form.use, program)) {
       merge_sources(kernel.sources, fused.sources());
       return program;
     }
     // What the rejected program asked to have stored is removed at the end, unless others read it.
     ProgramWriter stored(grouping_, storage_, form.map.shape, -1);
-    stored.load(node, storage_.in_order(node, form.order), form.map);
+    stored.load(node, storage_.in_order(node, form.order, widens), form.map);
     return stored.take_program();
+  }
+
+  /// A window that cannot compute its image on the way in cannot convert 16-bit reals either.
+  bool needs_floats(const Problem& problem, const Node& node, OperandUse use) const {
+    const DataType type = node.type().element;
+    const auto* const contraction = std::get_if<Contraction>(&problem);
+    const bool has_window = contraction != nullptr ? !contraction->sweep.is_plain_matrix()
+                                                   : std::holds_alternative<Stencil>(problem);
+    return !target_.fuses_into_images && has_window && use == OperandUse::image &&
+           type != DataType::f32 && compute_type(type) == DataType::f32;
   }
 
   bool accepts(const Problem& problem, const Node& node, OperandUse use,

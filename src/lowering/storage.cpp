@@ -47,23 +47,25 @@ Placement Storage::home(const Node& node) {
   return placement;
 }
 
-Placement Storage::in_order(const Node& node, const AxisOrder& order) {
+Placement Storage::in_order(const Node& node, const AxisOrder& order, bool widens) {
   const Expr offset = dense_offset(node.shape(), order);
+  const DataType type = widens ? DataType::f32 : node.type().element;
+  const bool is_half = compute_type(node.type().element) != node.type().element && is_real(type);
   if (const auto found = homes_.find(&node);
-      found != homes_.end() && found->second.offset == offset) {
+      found != homes_.end() && found->second.offset == offset &&
+      (!is_half || schedule_.buffers[found->second.buffer].type == type)) {
     return found->second;
   }
-  const auto [known, is_new] = ordered_.try_emplace({&node, order}, Placement{-1, offset});
+  const auto [known, is_new] = ordered_.try_emplace({&node, order, widens}, Placement{-1, offset});
   if (!is_new) {
     return known->second;
   }
   if (const auto* const constant = node.as<Constant>()) {
-    const DataType type = node.type().element;
     const Tensor data =
         rearrange(constant->value, IndexMap::transpose(node.shape(), order), 0, type);
     known->second.buffer = add_buffer(Role::constant, type, node, data);
   } else {
-    known->second.buffer = add_activation(node);
+    known->second.buffer = widens ? add_buffer(Role::activation, type, node) : add_activation(node);
     request(node, known->second);
   }
   return known->second;

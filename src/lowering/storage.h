@@ -32,7 +32,8 @@ class Storage {
   /// Where to read an input, a constant, a concatenation or a group's member.
   Placement home(const Node& node);
   /// Where to read any node, stored densely with its axes in `order`.
-  Placement in_order(const Node& node, const AxisOrder& order);
+  /// With `widens`, 16-bit reals are stored as floats.
+  Placement in_order(const Node& node, const AxisOrder& order, bool widens = false);
 
   /// What a group's kernel must write. Complete once all later groups have asked for their
   /// operands.
@@ -51,7 +52,7 @@ class Storage {
   const Grouping& grouping_;
   Schedule& schedule_;
   std::unordered_map<const Node*, Placement> homes_;
-  std::map<std::pair<const Node*, AxisOrder>, Placement> ordered_;
+  std::map<std::tuple<const Node*, AxisOrder, bool>, Placement> ordered_;
   std::vector<std::vector<Store>> group_stores_;
   std::vector<Store> copies_;
 };

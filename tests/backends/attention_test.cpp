@@ -51,10 +51,10 @@ TEST_F(AttentionLayers, OddSizesAndABiasForEachPair) {
 }
 
 TEST_F(AttentionLayers, ScoresBeyondTheCacheWithWhollyMaskedRows) {
-  const Formula mask = minus_infinity_where(input({2, 211, 1}) < -0.8);
-  const Formula shares = softmax(scores(input({2, 211, 12}), input({2, 333, 12})) + mask);
+  const Formula mask = minus_infinity_where(input({4, 211, 1}) < -0.8);
+  const Formula shares = softmax(scores(input({4, 211, 12}), input({4, 333, 12})) + mask);
   const Formula guarded = where(is_nan(shares), shares.number(0), shares);
-  expect_right({matmul(builder(), guarded, input({2, 333, 20}))});
+  expect_right({matmul(builder(), guarded, input({4, 333, 20}))});
   EXPECT_EQ(has_kernel("attention"), target().fuses_dominant_ops);
 }
 

@@ -47,6 +47,22 @@ TEST_F(OnCpu, WinogradKeepsWhatIsNotFiniteInItsPlace) {
                   winograd_tolerance);
 }
 
+TEST_F(OnCpu, WinogradKeepsAHugeValuesErrorInItsPlace) {
+  Tensor image = random_tensor(DataType::f32, {1, 12, 14, 16}, 1);
+  image.values<float>()[1000] = -1e9F;
+  // The clamp makes the tolerance that of the ordinary results.
+  expect_right_in(Precision::fp32, {clamp(conv(input(image), {3, 3}, 48), -3, 3)},
+                  winograd_tolerance);
+}
+
+TEST_F(OnCpu, WindowsOnHalvesHaveFastKernels) {
+  const Formula x = conv(input({1, 9, 9, 16}, DataType::f16), {3, 3}, 16);
+  const Value y = pool(F::max, conv(x, {3, 3}, 16, 1, 16), 2, 2);
+  expect_right_in(Precision::fp32, {y, x}, 2e-3);
+  EXPECT_FALSE(has_only_the_general_tactic("3x3"));
+  EXPECT_FALSE(has_only_the_general_tactic("max-pool"));
+}
+
 TEST_F(OnCpu, WholeNumbersGiveExactSums) {
   const auto whole = [](const Extents& shape) {
     return random_tensor(DataType::i32, shape, 1).cast(DataType::f32);
@@ -138,7 +154,7 @@ TEST_F(OnCpu, WindowsOnChannelsFirstImagesNeedNoCopy) {
 
 TEST_F(OnCpu, LargeLayersGoDepthFirst) {
   const auto expanded = [&](int64_t images, int64_t size) {
-    return relu(biased(conv(input({images, 61, 47, 3}), {size, size}, 50)));
+    return relu(biased(conv(input({images, 81, 67, 3}), {size, size}, 50)));
   };
   expect_right({relu(biased(conv(expanded(2, 1), {3, 3}, 50, 1, 50))),
                 gelu(conv(expanded(1, 1), {5, 5}, 50, 2, 50)), pool(F::max, expanded(1, 3), 3, 2),
@@ -192,7 +208,15 @@ TEST_F(OnCpu, TheBitsDoNotDependOnTheThreads) {
   }
   network.output("y", network.softmax(network.reduce("mean", x, {1, 2})));
   network.output("x", x);
-  const NamedTensors inputs{{"x", random_tensor(DataType::f32, {2, 30, 30, 3}, 2)}};
+  // A planar kernel, and then a ring.
+  auto image = network.input("image", DataType::f32, {1, 90, 90, 3});
+  for (const Extents& filter : {Extents{3, 3, 3, 4}, {1, 1, 4, 40}, {3, 3, 1, 40}}) {
+    const auto weights = network.constant(random_tensor(DataType::f32, filter, 1));
+    image = network.convolution(image, weights, same, "HWIO", filter[2] == 1 ? 40 : 1);
+  }
+  network.output("z", image);
+  const NamedTensors inputs{{"x", random_tensor(DataType::f32, {2, 30, 30, 3}, 2)},
+                            {"image", random_tensor(DataType::f32, {1, 90, 90, 3}, 3)}};
   const auto run_on = [&](int threads) {
     return build(network, {{Device::cpu(), threads, ""}, Precision::fp32, 0}).run(inputs);
   };

@@ -106,7 +106,13 @@ void DeviceTest::expect_right_in(Precision precision, const std::vector<Value>& 
 
 bool DeviceTest::has_kernel(std::string_view words) const {
   return std::ranges::any_of(
-      kernels_, [&](const std::string& kernel) { return kernel.find(words) != std::string::npos; });
+      kernels_, [&](const auto& kernel) { return kernel.first.find(words) != std::string::npos; });
+}
+
+bool DeviceTest::has_only_the_general_tactic(std::string_view words) const {
+  return std::ranges::any_of(kernels_, [&](const auto& kernel) {
+    return kernel.first.find(words) != std::string::npos && kernel.second == 1;
+  });
 }
 
 void DeviceTest::check(Precision precision, double tolerance) {
@@ -120,10 +126,11 @@ void DeviceTest::check(Precision precision, double tolerance) {
       std::make_shared<const Schedule>(make_schedule(graph, *backend, precision, {}));
   target_ = backend->lowering_target(storage_for(precision));
   kernels_.clear();
-  for (const Kernel& kernel : schedule->kernels) {
-    kernels_.push_back(describe(kernel));
-  }
   std::vector<Choice> choices = find_choices(*backend, *schedule);
+  for (const Choice& choice : choices) {
+    kernels_.emplace_back(describe(schedule->kernels[choice.kernels.front()]),
+                          choice.tactics.size());
+  }
   std::vector<std::vector<int>> wanted;
   std::vector<Candidate> candidates;
   std::size_t rounds = 1;

@@ -40,6 +40,8 @@ class DeviceTest : public ::testing::Test {
   const LoweringTarget& target() const { return target_; }
   bool has_kernel(std::string_view words) const;
 
+  bool has_only_the_general_tactic(std::string_view words) const;
+
  private:
   void check(Precision precision, double tolerance);
 
@@ -47,7 +49,8 @@ class DeviceTest : public ::testing::Test {
   Builder builder_{graph_};
   std::vector<Tensor> inputs_;
   LoweringTarget target_;
-  std::vector<std::string> kernels_;
+  /// Each kernel's description, and how many tactics it has.
+  std::vector<std::pair<std::string, std::size_t>> kernels_;
   std::uint32_t seed_ = 1;
 };
 

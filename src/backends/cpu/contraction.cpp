@@ -9,6 +9,9 @@
 namespace tenon::cpu {
 namespace {
 
+/// A larger result has left the second-level cache by the time that it is written again.
+constexpr int64_t max_near_elements = 150'000;
+
 /// A short product spends much of its time on its result, which is quickest in long rows.
 int64_t tile_columns_for(const Contraction& problem, int64_t width) {
   const int64_t depth = problem.sweep.taps() * problem.channels;
@@ -32,7 +35,8 @@ class ContractionRoutine : public BandRoutine {
         product_(job.simd, blocking, table_ ? table_->taps() : 1,
                  table_ ? table_->channels() : channels_),
         panels_(ceil_div(problem.features, product_.width())),
-        result_(job.compile(job.kernel.result)) {
+        result_(job.compile(job.kernel.result)),
+        is_far_(product(job.kernel.result.shape) > max_near_elements) {
     const Program panels = as_panels(job.kernel.operands[1], product_.width());
     if (const Buffer* const constant = job.schedule.constant_behind(panels)) {
       packed_ = job.weights.find_or_make(constant->data, &panels, DataType::f32,
@@ -124,7 +128,10 @@ class ContractionRoutine : public BandRoutine {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
     const int64_t width = product_.width();
     const Ending to_sums{{scratch + sums_, sums_stride_}};
-    const std::optional<Ending> ending = result_.as_ending(tile, buffers);
+    std::optional<Ending> ending = result_.as_ending(tile, buffers);
+    if (ending) {
+      ending->is_far = is_far_;
+    }
     const int64_t direct = ending ? tile.columns / width * width : 0;
     for (int64_t column = 0; column < tile.columns; column += width) {
       product_(tile.rows, pixels, 0, panels + column / width * product_.panel_elements(),
@@ -185,6 +192,7 @@ class ContractionRoutine : public BandRoutine {
   PanelProduct product_;
   int64_t panels_;
   TileProgram result_;
+  bool is_far_;
   /// Constant weights are packed once; others a panel at a time, as they are needed.
   SharedWeights::Memory packed_;
   std::optional<TileProgram> packer_;

@@ -296,8 +296,8 @@ class CpuBackend : public Backend {
     return fmt::format("{}, {} thread{}", target(), threads_, threads_ == 1 ? "" : "s");
   }
   LoweringTarget lowering_target(DataType /*allowed*/) const override {
-    // Half a megabyte is the least second-level cache of today's processors.
-    return {.fuses_dominant_ops = true, .cache_bytes = int64_t{512} << 10};
+    // About the second-level cache of today's processors.
+    return {.fuses_dominant_ops = true, .cache_bytes = int64_t{1} << 20};
   }
 
   Peaks peaks(DataType /*type*/) const override { return measure_peaks(simd_, threads_); }

@@ -133,7 +133,8 @@ class AttentionRoutine : public TwoLayerRoutine {
   AttentionRoutine(const Job& job, const std::shared_ptr<const Layers>& both,
                    const BandTactic& scoring, const BandTactic& weighing, int64_t band_rows)
       : TwoLayerRoutine(both, scoring, weighing,
-                        band_rows * without_conflicts(job.kernel.operands[3].shape[2])),
+                        std::min(band_rows, job.kernel.result.shape[1]) *
+                            without_conflicts(job.kernel.operands[3].shape[2])),
         normalize_(job.simd.normalize),
         zeroes_nan_(std::get<Attention>(job.kernel.problem).zeroes_nan),
         keys_(job.kernel.operands[3].shape[2]),
@@ -215,6 +216,7 @@ class RingRoutine : public TwoLayerRoutine {
 };
 
 BandTactic likeliest(const std::vector<BandTactic>& tactics) {
+  ensure(!tactics.empty(), "lowering joins only layers that have fast kernels");
   return std::ranges::min(tactics, {},
                           [](const BandTactic& one) { return one.tactic.microseconds; });
 }
@@ -269,7 +271,9 @@ std::vector<CpuTactic> ring_tactics(const Job& job, const ContractionThenStencil
                             .line_mask = ring_lines(sweep) - 1};
   const BandTactic sliding = likeliest(window_tactics(layers->second(), ring));
   std::vector<CpuTactic> tactics;
-  for (const BandTactic& conv : blocked_tactics(layers->first())) {
+  const std::vector<BandTactic> convs = blocked_tactics(layers->first());
+  ensure(!convs.empty(), "lowering joins only layers that have fast kernels");
+  for (const BandTactic& conv : convs) {
     const double alone = conv.tactic.microseconds + sliding.tactic.microseconds;
     tactics.push_back({{conv.tactic.name + ", in a ring", alone / job.threads}, [=] {
                          return std::make_unique<RingRoutine>(job, layers, conv, sliding, sweep);

@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace tenon::cpu {
-namespace {
-
-/// The image's axes are (group, image, z, y, x, channel).
-constexpr int first_spatial_axis = 2;
-constexpr int x_axis = 4;
-
-}  // namespace
 
 std::optional<StridedOperand> StridedOperand::in_any_order(const Schedule& schedule,
                                                            const Program& program) {
@@ -60,9 +53,9 @@ const float* PixelTable::line_under(const float* group, int64_t line, const Poin
     if (coordinate < 0 || coordinate >= own.input) {
       return nullptr;
     }
-    group += (coordinate & image_.line_mask) * image_.strides[first_spatial_axis + axis];
+    group += (coordinate & image_.line_mask) * image_.strides[z_axis + axis];
   }
-  return group + line * image_.strides[1];
+  return group + line * image_.strides[image_axis];
 }
 
 void PixelTable::fill_line(const float* line, int64_t x, int64_t step,

@@ -6,6 +6,13 @@
 
 namespace tenon::cpu {
 
+/// An image's axes are (group, image, z, y, x, channel).
+constexpr int image_axis = 1;
+constexpr int z_axis = 2;
+constexpr int y_axis = 3;
+constexpr int x_axis = 4;
+constexpr int channel_axis = 5;
+
 /// A float buffer that a program reads with fixed strides.
 struct StridedOperand {
   int buffer;
@@ -37,6 +44,8 @@ class PixelTable {
 
   int64_t taps() const { return count_of(taps_); }
   int64_t channels() const { return count_of(padding_); }
+
+  bool is_padding(const float* pixel) const { return pixel == padding_.data(); }
 
   int64_t bytes_for(int64_t rows) const;
   /// Fills `pixels[tap * tile.rows + row]`.

@@ -10,12 +10,6 @@
 namespace tenon::cpu {
 namespace {
 
-/// The image's axes are (group, image, z, y, x, channel).
-constexpr int image_axis = 1;
-constexpr int y_axis = 3;
-constexpr int x_axis = 4;
-constexpr int channel_axis = 5;
-
 /// The most channels that a task takes apart, and that it makes.
 constexpr int64_t max_channels = 16;
 
@@ -29,13 +23,14 @@ class Planes {
         across_(sweep.axes[2]),
         image_(std::move(image)),
         channels_(channels),
-        together_(image_.strides[x_axis]),
+        interleaved_(image_.strides[x_axis]),
         padding_(padding),
         pitch_(round_up(length_under(patches.tile_columns()), lanes)),
         plane_size_(without_conflicts(down_.extent_under(patches.tile_rows()) * pitch_ + lanes)) {}
 
   int64_t bytes() const {
-    return across_.stride * (channels_ * plane_size_ + together_ * pitch_) * int64_t{sizeof(float)};
+    return across_.stride * (channels_ * plane_size_ + interleaved_ * pitch_) *
+           int64_t{sizeof(float)};
   }
   /// How far apart the pixels under neighbouring lines of the result are.
   int64_t line_step() const { return down_.stride * pitch_; }
@@ -46,19 +41,19 @@ class Planes {
     const int64_t x = tap % across_.size * across_.dilation;
     const int64_t phase = x % across_.stride;
     const int64_t plane =
-        (channel / together_ * across_.stride + phase) * together_ + channel % together_;
+        (channel / interleaved_ * across_.stride + phase) * interleaved_ + channel % interleaved_;
     return plane * plane_size_ + y * pitch_ + x / across_.stride;
   }
 
   /// The patch's axes are (image, y, x).
   void fill(const Tile& patch, int64_t first_channel, int64_t count, Addresses buffers,
             float* planes) const {
-    const int64_t phases = across_.stride * together_;
+    const int64_t phases = across_.stride * interleaved_;
     const int64_t length = length_under(patch.columns);
     const int64_t top = patch.origin[1] * down_.stride - down_.padding;
-    const int64_t left = (patch.origin[2] * across_.stride - across_.padding) * together_;
+    const int64_t left = (patch.origin[2] * across_.stride - across_.padding) * interleaved_;
     float* const spare = planes + across_.stride * channels_ * plane_size_;
-    for (int64_t channel = 0; channel < count; channel += together_) {
+    for (int64_t channel = 0; channel < count; channel += interleaved_) {
       const float* const source = image_.data(buffers) +
                                   patch.origin[0] * image_.strides[image_axis] +
                                   (first_channel + channel) * image_.strides[channel_axis];
@@ -98,7 +93,7 @@ class Planes {
   /// `count` elements of a line from `first` on, where they lie or else in `spare`.
   const float* padded(const float* image, int64_t y, int64_t first, int64_t count,
                       float* spare) const {
-    if (has_line(y) && first >= 0 && first + count <= across_.input * together_) {
+    if (has_line(y) && first >= 0 && first + count <= across_.input * interleaved_) {
       return image + y * image_.strides[y_axis] + first;
     }
     copy_padded(image, y, first, count, spare);
@@ -109,7 +104,7 @@ class Planes {
                    float* target) const {
     const int64_t start = std::clamp<int64_t>(-first, 0, count);
     const int64_t end =
-        has_line(y) ? std::clamp(across_.input * together_ - first, start, count) : start;
+        has_line(y) ? std::clamp(across_.input * interleaved_ - first, start, count) : start;
     std::fill(target, target + start, padding_);
     if (start < end) {
       std::copy_n(image + y * image_.strides[y_axis] + first + start, end - start, target + start);
@@ -122,7 +117,7 @@ class Planes {
   StridedOperand image_;
   int64_t channels_;
   /// How many channels of a pixel lie side by side in the image: all, or one.
-  int64_t together_;
+  int64_t interleaved_;
   float padding_;
   int64_t pitch_;
   int64_t plane_size_;
@@ -145,14 +140,16 @@ class PlanarRoutine : public Routine {
   PlanarRoutine(const Job& job, const Windows& windows)
       : windows_(windows),
         features_(job.kernel.result.shape[2]),
-        together_(std::min(features_, windows.mixes_channels || windows.image.strides[x_axis] > 1
-                                          ? max_channels
-                                          : max_planar_features)),
-        channels_(windows.mixes_channels ? job.kernel.operands[0].shape.back() : together_),
-        patches_(cut_into_patches(windows.sweep, together_, channels_)),
+        task_features_(
+            std::min(features_, windows.mixes_channels || windows.image.strides[x_axis] > 1
+                                    ? max_channels
+                                    : max_planar_features)),
+        channels_(windows.mixes_channels ? job.kernel.operands[0].shape.back() : task_features_),
+        patches_(cut_into_patches(windows.sweep, task_features_, channels_)),
         planes_(windows.sweep, windows.image, channels_, patches_,
                 windows.kind == StencilKind::maximum ? -INFINITY : 0, job.simd.lanes),
-        result_(job.compile(transposed(job.kernel.result))),
+        result_(job.compile(transposed(job.kernel.result.reshaped(
+            {windows.sweep.images, windows.sweep.rows() / windows.sweep.images, features_})))),
         totals_stride_(
             without_conflicts(patches_.tile_rows() * patches_.tile_columns() + job.simd.lanes)) {
     for (int64_t tap = 0; tap < windows.sweep.taps(); ++tap) {
@@ -161,10 +158,10 @@ class PlanarRoutine : public Routine {
       }
     }
     const int64_t blocks =
-        windows.mixes_channels ? ceil_div(features_, max_planar_features) : together_;
+        windows.mixes_channels ? ceil_div(features_, max_planar_features) : task_features_;
     for (int64_t block = 0; block < blocks; ++block) {
-      const int64_t first = block * together_ / blocks;
-      const auto count = static_cast<int>((block + 1) * together_ / blocks - first);
+      const int64_t first = block * task_features_ / blocks;
+      const auto count = static_cast<int>((block + 1) * task_features_ / blocks - first);
       blocks_.push_back({first, windows.mixes_channels ? 0 : planes_.place_of(0, first),
                          job.simd.planar_loop(windows.kind, count)});
     }
@@ -174,14 +171,14 @@ class PlanarRoutine : public Routine {
     }
     reserve(result_.scratch_bytes());
     planes_start_ = reserve(planes_.bytes());
-    totals_ = reserve(together_ * totals_stride_ * int64_t{sizeof(float)});
+    totals_ = reserve(task_features_ * totals_stride_ * int64_t{sizeof(float)});
     set_ordered_tasks(patches_.count() * parts(), patches_.column_tiles() * parts());
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
     const Tile patch = patches_[task / parts()];
-    const int64_t first = task % parts() * together_;
-    const int64_t count = std::min(together_, features_ - first);
+    const int64_t first = task % parts() * task_features_;
+    const int64_t count = std::min(task_features_, features_ - first);
     auto* const planes = reinterpret_cast<float*>(scratch + planes_start_);
     auto* const totals = reinterpret_cast<float*>(scratch + totals_);
     planes_.fill(patch, first, windows_.mixes_channels ? channels_ : count, buffers, planes);
@@ -197,11 +194,9 @@ class PlanarRoutine : public Routine {
       point_at_weights(block, first + own.feature, buffers);
       own.loop(block);
     }
-    const auto& axes = windows_.sweep.axes;
-    const int64_t row =
-        (patch.origin[0] * axes[1].output + patch.origin[1]) * axes[2].output + patch.origin[2];
-    result_.run({{0, first, row}, count, patch.rows * patch.columns}, {totals, totals_stride_},
-                buffers, scratch);
+    const int64_t pixel = patch.origin[1] * windows_.sweep.axes[2].output + patch.origin[2];
+    result_.run({{patch.origin[0], first, pixel}, count, patch.rows * patch.columns},
+                {totals, totals_stride_}, buffers, scratch);
   }
 
  private:
@@ -220,7 +215,7 @@ class PlanarRoutine : public Routine {
     return {{sweep.images, y.output, x.output}, std::max<int64_t>(pixels / x.output, 1), pixels};
   }
 
-  int64_t parts() const { return ceil_div(features_, together_); }
+  int64_t parts() const { return ceil_div(features_, task_features_); }
 
   void point_at_weights(PlanarBlock& block, int64_t feature, Addresses buffers) const {
     if (windows_.mixes_channels) {
@@ -235,7 +230,7 @@ class PlanarRoutine : public Routine {
   Windows windows_;
   int64_t features_;
   /// How many of them a task makes, and how many channels it reads.
-  int64_t together_;
+  int64_t task_features_;
   int64_t channels_;
   Tiling patches_;
   Planes planes_;

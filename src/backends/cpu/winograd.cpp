@@ -1,7 +1,9 @@
 // Convolutions by Winograd's method. A tile of pixels and the filter are each evaluated at some
 // points, where the convolution is a matrix product with 1.5 to 4 times fewer multiplications.
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
 #include <mutex>
 #include <numeric>
 
@@ -182,9 +184,13 @@ class WinogradRoutine : public Routine {
     int64_t row;
     int64_t lines;
     int64_t length;
+    /// Worked out only if its results are large.
+    std::optional<bool> is_uneven;
   };
 
   static constexpr int64_t tiles_ahead = 2;
+  /// The rounding errors that smaller results spread over their tile stay under about 1e-3.
+  static constexpr float max_unsuspected = 1e4;
 
   int64_t column_groups() const { return ceil_div(problem_.features, columns_); }
   int64_t breadth() const { return problem_.sweep.axes[2].output; }
@@ -232,20 +238,44 @@ class WinogradRoutine : public Routine {
                   const std::optional<Ending>& direct) const {
     const int64_t width = product_.width();
     for (int64_t tile = 0; tile < run.count; ++tile) {
-      const Place& place = run.at<Place>(places_)[tile];
+      Place& place = run.at<Place>(places_)[tile];
       const float* const sums = run.at<float>(sums_) + tile * form_.points() * width;
       const WinogradOutput output =
           direct && is_whole(place)
               ? WinogradOutput{sums, width, &*direct, place.row, breadth()}
               : WinogradOutput{sums, width, &to_results, tile * form_.across.outputs, line_rows()};
-      if (!form_.from_points(output)) {
+      const float size = form_.from_points(output);
+      if (size > max_unsuspected && !place.is_uneven) {
+        place.is_uneven = has_uneven_pixels(run, tile);
+      }
+      if (!std::isfinite(size) || (size > max_unsuspected && place.is_uneven == true)) {
         convolve_plainly(run, place, panel, output);
       }
     }
   }
 
-  /// The transforms spread an infinity or a NaN over its tile, and may overflow where a plain sum
-  /// does not. That is rare, so the plain weights are packed only when it first happens.
+  /// Whether one of a tile's pixels dwarfs another, as a mask's constant does.
+  bool has_uneven_pixels(const Run& run, int64_t tile) const {
+    constexpr float max_ratio = 256;
+    const std::span pixels(run.at<const float*>(pixels_), form_.points());
+    table_.fill({{0, run.first + tile}, 1}, run.buffers, pixels.data());
+    std::int32_t least = std::numeric_limits<std::int32_t>::max();
+    std::int32_t greatest = 0;
+    for (const float* const pixel : pixels) {
+      // The bits of sizes are ordered as the sizes are, and integers make vectors.
+      std::int32_t size = 0;
+      for (int64_t channel = 0; channel < problem_.channels; ++channel) {
+        size = std::max(size, std::bit_cast<std::int32_t>(std::abs(pixel[channel])));
+      }
+      least = table_.is_padding(pixel) ? least : std::min(least, size);
+      greatest = std::max(greatest, size);
+    }
+    return std::bit_cast<float>(greatest) > max_ratio * std::bit_cast<float>(least);
+  }
+
+  /// The transforms spread an infinity, a NaN or a huge value's rounding error over its tile, and
+  /// may overflow where a plain sum does not. That is rare, so the plain weights are packed only
+  /// when it first happens.
   void convolve_plainly(const Run& run, const Place& place, int64_t panel,
                         const WinogradOutput& output) const {
     std::call_once(packs_plainly_, [&] { plain_ = pack_panels(filter_, panels_); });

@@ -3,6 +3,19 @@
 constexpr int registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 template <int rows, int vectors>
+HWY_INLINE void fetch_block(Plane plane, int64_t first_row) {
+  constexpr int line = 16;
+#pragma GCC unroll 8
+  for (int row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+    for (int column = 0; column < vectors * lanes; column += line) {
+      __builtin_prefetch(row_of(plane, first_row + row) + std::min(column + line, vectors * lanes) -
+                         1);
+    }
+  }
+}
+
+template <int rows, int vectors>
 HWY_FLATTEN void multiply_block(const ProductBlock& block) {
   constexpr int64_t width = int64_t{vectors} * lanes;
   Vector sums[rows]
@@ -12,6 +25,13 @@ HWY_FLATTEN void multiply_block(const ProductBlock& block) {
 #pragma GCC unroll 4
     for (int part = 0; part < vectors; ++part) {
       sums[row][part] = hn::Zero(floats);
+    }
+  }
+  // The ending's memory arrives while the sums are made. A residual is the last addend.
+  if (const Ending& ending = *block.ending; ending.is_far) {
+    fetch_block<rows, vectors>(ending.result, block.first_row);
+    if (ending.addend_count > 0 && ending.addends[ending.addend_count - 1].stride != 0) {
+      fetch_block<rows, vectors>(ending.addends[ending.addend_count - 1], block.first_row);
     }
   }
   const float* weights = block.weights;

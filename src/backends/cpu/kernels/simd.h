@@ -52,6 +52,9 @@ struct Ending {
   float low = -INFINITY;
   float high = INFINITY;
 
+  /// Whether the planes are too large to be in the cache.
+  bool is_far = false;
+
   bool only_stores() const { return addend_count == 0 && low == -INFINITY && high == INFINITY; }
 
   /// The same, from another place on.
@@ -130,8 +133,8 @@ struct WinogradForm {
   WinogradAxis down;
   WinogradAxis across;
   void (*to_points)(const WinogradInput&);
-  /// Returns whether all sums were finite.
-  bool (*from_points)(const WinogradOutput&);
+  /// Returns the sizes of its lines' sums, added up, which is finite only if all results were.
+  float (*from_points)(const WinogradOutput&);
 
   constexpr int points() const { return down.size * across.size; }
 };

@@ -116,7 +116,7 @@ HWY_FLATTEN void transform_input(const WinogradInput& given) {
 }
 
 template <WinogradAxis down, WinogradAxis across>
-HWY_FLATTEN bool transform_output(const WinogradOutput& given) {
+HWY_FLATTEN float transform_output(const WinogradOutput& given) {
   const WinogradOutput block = given;
   const Ending ending = *block.ending;
   Vector total = hn::Zero(floats);
@@ -149,11 +149,11 @@ HWY_FLATTEN bool transform_output(const WinogradOutput& given) {
         sums[x][0] = pixels[x];
         line_total = x > 0 ? hn::Add(line_total, pixels[x]) : line_total;
       }
-      total = hn::Add(total, line_total);
+      total = hn::Add(total, hn::Abs(line_total));
       end_block(sums, ending, block.first_row + y * block.line_rows, column);
     }
   }
-  return hn::AllTrue(floats, hn::IsFinite(total));
+  return hn::GetLane(hn::SumOfLanes(floats, total));
 }
 
 // NOLINTEND(modernize-avoid-c-arrays)
