@@ -21,5 +21,4 @@ cmake --preset default -B build-aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM
   -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" -DBoost_NO_BOOST_CMAKE=ON \
   -DBoost_LIBRARY_DIR="/usr/lib/$(c++ -dumpmachine)"
 cmake --build build-aarch64 --target tenon_device_tests
-qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$libraries" \
-  build-aarch64/bin/tenon_device_tests --gtest_brief=1 "$@"
+qemu-aarch64 -L "$root" build-aarch64/bin/tenon_device_tests "$@"

@@ -76,10 +76,11 @@ TEST_F(OnCpu, WholeNumbersGiveExactSums) {
 TEST_F(OnCpu, RandomLayersWithRandomEndings) {
   Random random(1);
   const auto among = [&](const Extents& values) { return random.pick(values); };
+  const auto hard_swish = [](Formula x) { return x * (clamp(x + 3.0, 0, 6) * (1.0 / 6)); };
   std::vector<Value> results;
-  for (int layer = 0; layer < 60; ++layer) {
+  for (int layer = 0; layer < 75; ++layer) {
     const int64_t channels = among({1, 3, 8, 17, 32, 40, 530});
-    const int64_t side = channels > 100 ? 3 : among({1, 7, 10, 16, 23});
+    const int64_t side = channels > 100 ? 3 : among({1, 7, 12, 16, 23});
     Formula x = input({among({1, 2}), among({1, 2, 6}), side, channels});
     x = layer % 3 == 0 ? relu(biased(x * weights({channels}))) : x;
     const int64_t size = among({1, 1, 2, 3, 3, 5, 7});
@@ -96,6 +97,8 @@ TEST_F(OnCpu, RandomLayersWithRandomEndings) {
                              biased(y * other) + other + other,
                              biased(y) * biased(y).call(F::sigmoid),
                              y * y.call(F::sigmoid) * other,
+                             hard_swish(biased(y)),
+                             clamp(y * 0.2 + 0.5, 0, 1) * y * other,
                              y * (relu(y + 3.0).call(F::min, 6.0) * 0.25) * other + y};
     results.push_back(endings.at(random.below(count_of(endings))));
   }

@@ -27,7 +27,11 @@ class TileProgram::ChainFinder {
     }
     const int left = step.instruction.operands[0];
     const int right = step.instruction.operands[1];
-    if (!extend(step, left, right) && !extend(step, right, left)) {
+    // A gate would also take the value that it gates as one more factor, in a pass of its own.
+    const bool left_gates = gated_by({}, left, right).has_value();
+    const int first = left_gates ? right : left;
+    const int second = left_gates ? left : right;
+    if (!extend(step, first, second) && !extend(step, second, first)) {
       start(step, left, right);
     }
   }
@@ -89,6 +93,36 @@ class TileProgram::ChainFinder {
     return slope && std::isnormal(*slope) ? slope : std::nullopt;
   }
 
+  /// `chain` with a gate at its end, if a step clamps `value` and has no other operand but
+  /// constants.
+  std::optional<Chain> gated_by(Chain chain, int number, int value) const {
+    const Step& step = steps_[number];
+    if (!step.chain || step.chain->end != Chain::End::clamp || step.chain->addends != 1 ||
+        step.chain->last_factors > 1 || uses_[number] != 1) {
+      return std::nullopt;
+    }
+    std::vector<int> operands = step.instruction.operands;
+    if (operands[1] == value) {
+      std::swap(operands[0], operands[1]);
+    }
+    std::vector<float> constants;
+    for (const int operand : std::span(operands).subspan(1)) {
+      if (const std::optional<float> constant = constant_at(operand)) {
+        constants.push_back(*constant);
+      }
+    }
+    if (operands[0] != value || constants.size() + 1 != operands.size()) {
+      return std::nullopt;
+    }
+    chain.end = Chain::End::gate;
+    chain.low = step.chain->low;
+    chain.high = step.chain->high;
+    chain.slope = step.chain->scales ? constants[0] : 1;
+    chain.shift = constants[step.chain->scales ? 1 : 0];
+    chain.gain = step.chain->last_factors > 0 ? constants.back() : 1;
+    return chain;
+  }
+
   /// What `chain` becomes if `function` of its result, `value`, and of `other` follows it.
   std::optional<Link> followed(Chain chain, ScalarFunction function, int value, int other) const {
     const bool is_open = chain.end == Chain::End::none && chain.last_factors == 0;
@@ -107,6 +141,11 @@ class TileProgram::ChainFinder {
       chain.end = Chain::End::leak;
       chain.slope = *slope;
       return Link{chain, Link::Other::function_of_value};
+    }
+    if (function == ScalarFunction::mul && is_open) {
+      if (const std::optional<Chain> gated = gated_by(chain, other, value)) {
+        return Link{*gated, Link::Other::function_of_value};
+      }
     }
     if (function == ScalarFunction::mul && chain.last_factors < 2) {
       ++chain.last_factors;

@@ -183,7 +183,8 @@ std::vector<BandTactic> window_tactics(const Job& job, const StridedOperand& ima
                      [=] { return std::make_unique<StencilRoutine>(job, sweep, operands); }});
 
   const SweepAxis& across = sweep.axes[2];
-  const int64_t rows = round_up(across.output, 7) < round_up(across.output, 8) ? 7 : 8;
+  const int64_t rows =
+      std::ranges::min({8, 7, 6}, {}, [&](int count) { return round_up(across.output, count); });
   const StencilLoop loop = job.simd.sliding_loop(operands.kind, rows, across.size, across.stride);
   if (loop != nullptr && across.dilation == 1 && channels >= job.simd.lanes) {
     const double waste =

@@ -188,6 +188,8 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
   const float low = chain.low;
   const float high = chain.high;
   const float slope = chain.slope;
+  const float shift = chain.shift;
+  const float gain = chain.gain;
   // An operand with one value in each row is read from a vector of that value.
   std::array<std::array<float, lanes>, planes.size()> repeated{};
   std::array<int64_t, planes.size()> masks{};
@@ -225,6 +227,10 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
         value = hn::Div(value, one_plus_exp_of_negated(value));
       } else if constexpr (end == Chain::End::leak) {
         value = hn::Max(value, hn::Mul(value, hn::Set(tag, slope)));
+      } else if constexpr (end == Chain::End::gate) {
+        const auto line = hn::MulAdd(value, hn::Set(tag, slope), hn::Set(tag, shift));
+        const auto share = clamped(line, hn::Set(tag, low), hn::Set(tag, high));
+        value = hn::Mul(value, hn::Mul(share, hn::Set(tag, gain)));
       }
       value = last_factors > 0 ? hn::Mul(value, operand(first_factor)) : value;
       value = last_factors > 1 ? hn::Mul(value, operand(first_factor + 1)) : value;
@@ -265,8 +271,8 @@ HWY_INLINE void end_block(V (&sums)[rows][vectors], const Ending& ending, int64_
 
 void chain(const Chain& chain, const Plane* operands, Plane result, int64_t rows, int64_t columns) {
   static constexpr auto loops = []<int... number>(std::integer_sequence<int, number...>) {
-    return std::array{run_chain < number / 12 != 0, number / 4 % 3, Chain::End{number % 4} > ...};
-  }(std::make_integer_sequence<int, 24>{});
-  const int number = (chain.scales ? 12 : 0) + 4 * chain.addends + static_cast<int>(chain.end);
+    return std::array{run_chain < number / 15 != 0, number / 5 % 3, Chain::End{number % 5} > ...};
+  }(std::make_integer_sequence<int, 30>{});
+  const int number = (chain.scales ? 15 : 0) + 5 * chain.addends + static_cast<int>(chain.end);
   loops[number](chain, operands, result, rows, columns);
 }

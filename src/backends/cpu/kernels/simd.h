@@ -27,7 +27,7 @@ using LineLoop = void (*)(Plane terms, void* totals, int64_t rows, int64_t colum
 /// The commonest scalar functions after a layer, in one loop. The operands are a value, perhaps a
 /// factor, the addends, and the last factors.
 struct Chain {
-  enum class End : std::uint8_t { none, clamp, swish, leak };
+  enum class End : std::uint8_t { none, clamp, swish, leak, gate };
   static constexpr int max_operands = 6;
 
   bool scales = false;
@@ -37,6 +37,9 @@ struct Chain {
   float high = INFINITY;
   /// A leak is the greater of the value and this many times it.
   float slope = 1;
+  /// A gate, such as a hard swish, is `x * (gain * clamp(slope * x + shift))`.
+  float shift = 0;
+  float gain = 1;
   /// How many factors follow the end, up to 2.
   int last_factors = 0;
   /// Which operands have one value in each row, in its first column.
@@ -209,7 +212,7 @@ struct Simd {
   ProductLoop (*product_loop)(int rows, int vectors);
   std::span<const WinogradForm> winograd_forms;
   StencilLoop (*stencil_loop)(StencilKind);
-  /// A loop that makes 7 or 8 neighbours along x, and so loads each pixel once. Its block has a
+  /// A loop that makes 6, 7 or 8 neighbours along x, and so loads each pixel once. Its block has a
   /// vector of channels or more, and its `taps` are the window's lines, each with the pixels that
   /// lie under those neighbours. Nothing for a window of an uncommon breadth or stride.
   StencilLoop (*sliding_loop)(StencilKind, int64_t rows, int64_t breadth, int64_t stride);

@@ -112,14 +112,14 @@ HWY_FLATTEN void slide(const StencilBlock& given) {
 
 template <StencilKind kind, int... breadths>
 StencilLoop sliding_among(int64_t rows, int64_t breadth, int64_t stride) {
-  constexpr std::array loops{std::array{slide<kind, 7, breadths, 1>, slide<kind, 7, breadths, 2>,
-                                        slide<kind, 8, breadths, 1>,
-                                        slide<kind, 8, breadths, 2>}...};
+  constexpr std::array loops{std::array{
+      slide<kind, 6, breadths, 1>, slide<kind, 6, breadths, 2>, slide<kind, 7, breadths, 1>,
+      slide<kind, 7, breadths, 2>, slide<kind, 8, breadths, 1>, slide<kind, 8, breadths, 2>}...};
   constexpr std::array known{breadths...};
   const auto* const found = std::ranges::find(known, breadth);
   return found == known.end() || stride > 2
              ? nullptr
-             : loops[found - known.begin()].at(2 * (rows - 7) + stride - 1);
+             : loops[found - known.begin()].at(2 * (rows - 6) + stride - 1);
 }
 
 StencilLoop sliding_loop(StencilKind kind, int64_t rows, int64_t breadth, int64_t stride) {
