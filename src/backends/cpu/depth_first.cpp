@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "backends/cpu/bands.h"
 
@@ -183,8 +184,9 @@ class RingRoutine : public TwoLayerRoutine {
         across_(sweep.axes[2]),
         ring_(ring_lines(sweep)),
         line_elements_(across_.input * job.kernel.result.shape[2]),
-        // Each part computes again the lines that it shares with the one before.
-        parts_(std::min(job.threads == 1 ? 1 : ceil_div(int64_t{2} * job.threads, sweep.images),
+        // Each part computes again the lines that it shares with the one before, so there are just
+        // enough for the threads to get equal shares.
+        parts_(std::min(job.threads / std::gcd<int64_t>(job.threads, sweep.images),
                         ceil_div(down_.output, 2))) {
     set_ordered_tasks(sweep.images * parts_, 0);
   }

@@ -93,12 +93,14 @@ struct Tanh {
   template <typename V>
   HWY_INLINE V operator()(V x) const {
     const hn::DFromV<V> tag;
-    V shifted;
-    const V fraction = exp_fraction(hn::Add(hn::Abs(x), hn::Abs(x)), 0, 40, shifted);
-    const V power = power_of_two(shifted);
-    // The exponential less one, which keeps its digits near zero.
-    const V excess = hn::MulAdd(fraction, power, hn::Sub(power, hn::Set(tag, 1)));
-    return hn::CopySign(hn::Div(excess, hn::Add(excess, hn::Set(tag, 2))), x);
+    // The ratio passes 1 before `x` reaches this.
+    const V near = clamped(x, hn::Set(tag, -10), hn::Set(tag, 10));
+    const V square = hn::Mul(near, near);
+    const V odd = hn::Mul(near, polynomial(square, 1.34198004e-08F, 2.06612476e-05F, 0.00349899521F,
+                                           0.133839801F, 1.0F));
+    const V even =
+        polynomial(square, 7.80472078e-07F, 0.000329103699F, 0.0258902032F, 0.46717301F, 1.0F);
+    return clamped(hn::Div(odd, even), hn::Set(tag, -1), hn::Set(tag, 1));
   }
 };
 
