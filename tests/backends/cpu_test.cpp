@@ -136,10 +136,11 @@ TEST_F(OnCpu, WindowsOnFewChannels) {
     const Formula x = input({1 + random.below(2), 1 + random.below(9), breadth, channels});
     const int64_t size = 1 + random.below(4);
     const int64_t stride = 1 + random.below(3);
-    const Formula y =
-        layer % 3 == 0   ? biased(conv(x, {3, size}, 1 + random.below(9), stride, 1, 1 + layer % 2))
-        : layer % 3 == 1 ? conv(x, {size, size}, channels, stride, channels)
-                         : pool(layer % 2 == 0 ? F::max : F::add, x, size, stride);
+    const std::array layers{
+        biased(conv(x, {3, size}, 1 + random.below(9), stride, 1, 1 + layer % 2)),
+        conv(x, {size, size}, channels, stride, channels),
+        pool(layer % 2 == 0 ? F::max : F::add, x, size, stride)};
+    const Formula y = layers.at(layer % 3);
     results.push_back(y.call(F::max, y * random.pick(std::vector{0.2, -0.5, 3.0, 0.0})));
   }
   expect_right(results);

@@ -57,8 +57,7 @@ Program with_long_rows(const Job& job) {
   if (shape[column_axis] >= min_columns || shape[row_axis] <= shape[column_axis]) {
     return program;
   }
-  const Program joined =
-      program.reshaped({1, shape[group_axis], shape[row_axis] * shape[column_axis]});
+  Program joined = program.reshaped({1, shape[group_axis], shape[row_axis] * shape[column_axis]});
   const auto is_plain = [&](const Instruction& step) {
     const bool is_constant =
         step.buffer >= 0 && job.schedule.buffers[step.buffer].role == Buffer::Role::constant;

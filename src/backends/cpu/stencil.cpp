@@ -52,11 +52,11 @@ class StencilRoutine : public BandRoutine {
   }
 
  private:
-  void run_rows(int64_t first, int64_t count, Addresses buffers, std::byte* scratch) const {
+  void run_rows(int64_t first, int64_t rows, Addresses buffers, std::byte* scratch) const {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
-    table_.fill({{0, first}, count}, buffers, pixels);
+    table_.fill({{0, first}, rows}, buffers, pixels);
     for (int64_t part = 0; part < tiling_.column_tiles(); ++part) {
-      const Tile tile = tiling_.over_rows(0, first, count, part);
+      const Tile tile = tiling_.over_rows(0, first, rows, part);
       StencilBlock block = operands_.block_for(tile, buffers);
       block.pixels = pixels;
       block.pixel_stride = block.rows = tile.rows;

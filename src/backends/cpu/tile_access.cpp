@@ -34,7 +34,8 @@ struct Stretch {
 
 void TileProgram::convert(DataType from, const std::byte* source, DataType to, std::byte* target,
                           int64_t length) const {
-  if (from == to) {
+  constexpr int64_t max_short_copy = 256;
+  if (from == to && length <= max_short_copy) {
     std::memmove(target, source, length * element_bytes(to));
     return;
   }

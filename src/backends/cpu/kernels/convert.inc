@@ -15,6 +15,14 @@ HWY_FLATTEN int64_t convert_start(DataType from, const void* source, DataType to
                                   int64_t length) {
   const auto* const reals = static_cast<const float*>(source);
   const hn::RebindToSigned<Floats> integers;
+  if (from == to) {
+    // The C library's string instruction is five times slower on some of AMD's processors, when the
+    // two addresses lie a few bytes apart within their pages.
+    return while_vectors(size_of(from) == sizeof(float) ? length : 0, [&](int64_t at) HWY_ATTR {
+      hn::StoreU(hn::LoadU(floats, reals + at), floats, static_cast<float*>(target) + at);
+      return true;
+    });
+  }
   if (from == DataType::f32 && to == DataType::i32) {
     return while_vectors(length, [&](int64_t at) HWY_ATTR {
       const Vector values = hn::LoadU(floats, reals + at);
