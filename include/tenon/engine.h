@@ -28,6 +28,8 @@ struct KernelInfo {
   /// Twice the multiply-adds, and the bytes of the buffers that it reads and writes.
   double operations;
   double bytes;
+  /// What it multiplies in.
+  Precision precision;
 };
 
 /// How an engine runs at one set of input shapes.
@@ -129,6 +131,7 @@ class Engine {
   /// and the cache.
   std::vector<PlanInfo> plans() const;
   Precision precision() const;
+  const PrecisionReport& precision_report() const;
   /// Never automatic.
   Device device() const;
   /// The hardware that it runs on, for people.

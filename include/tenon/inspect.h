@@ -55,6 +55,8 @@ struct Inspection {
   /// Such as "ONNX model, opset 17", or an engine's precision and device.
   std::string kind;
   bool is_engine = false;
+  /// An engine's `PrecisionReport`, as text.
+  std::string precision_report;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Node> nodes;

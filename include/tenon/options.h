@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tenon/logger.h"
+#include "tenon/precision.h"
 #include "tenon/tensor.h"
 
 namespace tenon {
@@ -30,17 +31,6 @@ struct Device {
   /// As `parse` reads it.
   std::string name() const;
 };
-
-enum class Precision : std::uint8_t {
-  /// Results as accurate as FP32 arithmetic gives, on every device.
-  fp32,
-  /// On a GPU, weights and activations are stored in FP16. Sums and scalar functions stay FP32,
-  /// and so do the engine's inputs and outputs.
-  fp16,
-};
-
-std::string_view name_of(Precision precision);
-Precision parse_precision(std::string_view name);
 
 /// Where and how an engine runs.
 struct RuntimeOptions {
@@ -68,10 +58,18 @@ struct InputShape {
 
 struct BuildOptions : RuntimeOptions {
   Precision precision = Precision::fp32;
+  /// The most relative error that a reduced precision may add to each output, on each sample.
+  /// Layers move to wider types until that holds.
+  std::optional<double> max_error;
   /// The longest that kernels are timed for. With 0, the cost model and the cache choose.
   double tune_seconds = 30;
   /// Example inputs, which also give shapes. Naming a tensor inside the model cuts it there.
   NamedTensors samples;
+  /// Further sets of inputs to calibrate and check a reduced precision on. The first stands in for
+  /// `samples` if there are neither those nor `shapes`.
+  std::vector<NamedTensors> more_samples;
+  /// Ranges for INT8, which come before those that the samples show.
+  Calibration calibration;
   /// The first mention of each input makes the first plan, its second the next, and so on.
   /// A range is planned for its highest shape, and shapes outside it are refused.
   std::vector<InputShape> shapes;

@@ -10,5 +10,6 @@
 #include "tenon/network.h"
 #include "tenon/options.h"
 #include "tenon/plugin_registry.h"
+#include "tenon/precision.h"
 #include "tenon/tensor.h"
 #include "tenon/verify.h"

@@ -17,7 +17,7 @@ struct VerifyOptions {
   /// What the source framework gives for those inputs. The reference evaluator stands in for the
   /// outputs that are not here. With a model, any of its tensors may be named.
   NamedTensors expected;
-  /// The most that a `TensorCheck::error` may be: by default 1e-4, or 0.01 in FP16.
+  /// The most that a `TensorCheck::error` may be: by default the engine's budget, or 1e-4 in FP32.
   std::optional<double> max_error;
 };
 

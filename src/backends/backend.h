@@ -111,8 +111,8 @@ class Backend {
   virtual std::string target() const = 0;
   /// Names the hardware that timings hold for. Empty if it is not here, so that nothing can run.
   virtual std::string hardware() const = 0;
-  /// How to lower for it, if FP32 tensors may be stored as `allowed`.
-  virtual LoweringTarget lowering_target(DataType allowed) const = 0;
+  /// How to lower for it, with as much of the allowed narrowing as it gains from.
+  virtual LoweringTarget lowering_target(const Narrowing& allowed) const = 0;
 
   /// For products of `type`. The hardware must be here.
   virtual Peaks peaks(DataType type) const = 0;

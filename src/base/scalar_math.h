@@ -76,6 +76,8 @@ template <typename T> T floor(T x) { return ::floor(x); }
 template <typename T> T ceil(T x) { return ::ceil(x); }
 /// Ties go to the even neighbour.
 template <typename T> T round(T x) { return ::rint(x); }
+/// The nearest whole number from 0 to 255. NaN gives 0.
+template <typename T> T level(T x) { return x > 0 ? ::rint(x < 255 ? x : T{255}) : T{0}; }
 template <typename T> T atan2(T y, T x) { return ::atan2(y, x); }
 
 template <typename T> T neg(T x) { return static_cast<T>(-wrapping(x)); }

@@ -75,6 +75,29 @@ void add_samples(CLI::App& command, Arguments& arguments) {
       [&](const std::string& text) { arguments.inputs.push_back(split_named_file(text, true)); });
 }
 
+void add_precision_options(CLI::App& command, Arguments& arguments) {
+  add_each(command, "--precision", "fp32|fp16|bf16|int8",
+           "The narrowest type to use; fp32, the default, never loses accuracy",
+           [&](const std::string& text) {
+             arguments.options.precision = parse_precision(text);
+             arguments.precision_given = true;
+           });
+  command
+      .add_option_function<double>(
+          "--max-error", [&](double error) { arguments.options.max_error = error; },
+          "Each output's relative error; by default 0.01 in fp16, 0.03 in bf16 and int8, and 1e-4 "
+          "to verify fp32")
+      ->check(check_error);
+  command
+      .add_option("--samples", arguments.samples,
+                  "More inputs to calibrate and check a precision on")
+      ->type_name("DIR");
+  command
+      .add_option("--calibration", arguments.calibration,
+                  "Ranges for int8, as in TensorRT's calibration cache")
+      ->type_name("FILE");
+}
+
 void add_common_options(CLI::App& command, Arguments& arguments) {
   BuildOptions& options = arguments.options;
   command
@@ -84,14 +107,7 @@ void add_common_options(CLI::App& command, Arguments& arguments) {
   add_samples(command, arguments);
   add_each(command, "--device", "auto|cpu|cuda[:N]", "Where to run",
            [&](const std::string& text) { options.device = Device::parse(text); });
-  add_each(command, "--precision", "fp32|fp16", "fp32, the default, never loses accuracy",
-           [&](const std::string& text) {
-             if (text != "fp32" && text != "fp16") {
-               throw Error("'" + text + "' is not supported: expected fp32 or fp16");
-             }
-             options.precision = parse_precision(text);
-             arguments.precision_given = true;
-           });
+  add_precision_options(command, arguments);
   command.add_option("--threads", options.threads, "CPU threads; by default one for each core")
       ->check(CLI::Range(1, 1024));
   command
@@ -148,11 +164,6 @@ void add_expectations(CLI::App& command, Arguments& arguments) {
   add_each(
       command, "--expect", "NAME=FILE.npy", "What the source framework gives for a tensor",
       [&](const std::string& text) { arguments.expected.push_back(split_named_file(text, true)); });
-  command
-      .add_option_function<double>(
-          "--max-error", [&](double error) { arguments.max_error = error; },
-          "Each tensor's relative error; by default 1e-4, or 0.01 in FP16")
-      ->check(check_error);
 }
 
 /// `models` gets the words that belong to no option.

@@ -38,8 +38,9 @@ struct Arguments {
   std::vector<NamedFile> inputs;
   std::vector<NamedFile> outputs;
   std::vector<NamedFile> expected;
-  std::optional<double> max_error;
-  /// Without samples, which are still in their files.
+  std::filesystem::path samples;
+  std::filesystem::path calibration;
+  /// Without samples and calibration, which are still in their files.
   BuildOptions options;
   bool precision_given = false;
   /// What `build`, `inspect` or `convert` writes.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cli/console.h"
+#include "cli/samples.h"
 
 namespace tenon::cli {
 namespace {
@@ -134,6 +135,20 @@ BuildOptions build_options(const Arguments& arguments, const NamedTensors& input
   return options;
 }
 
+BuildOptions build_options(const Arguments& arguments, const NamedTensors& inputs,
+                           const Model& model) {
+  BuildOptions options = build_options(arguments, inputs);
+  if (!arguments.samples.empty()) {
+    options.more_samples =
+        load_samples(arguments.samples, [&] { return model.infer(options).inputs; });
+  }
+  if (!arguments.calibration.empty()) {
+    require_unharmed({arguments.calibration}, targets_of(arguments));
+    options.calibration = load_calibration(arguments.calibration);
+  }
+  return options;
+}
+
 Model open_model(const Arguments& arguments) {
   Model model = Model::load(arguments.model, arguments.load_options);
   if (arguments.frees_batch) {
@@ -144,8 +159,14 @@ Model open_model(const Arguments& arguments) {
 }
 
 Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
-  const BuildOptions options = build_options(arguments, inputs);
   if (arguments.command != Arguments::Command::build && names_engine(arguments)) {
+    const BuildOptions options = build_options(arguments, inputs);
+    const bool sets_budget = options.max_error && arguments.command != Arguments::Command::verify;
+    if (sets_budget || !arguments.samples.empty() || !arguments.calibration.empty()) {
+      throw Error("an engine's precision was calibrated and checked when it was built")
+          .hint("leave out --max-error, --samples and --calibration, or build the model again")
+          .in(arguments.model.string());
+    }
     if (arguments.load_options != LoadOptions{}) {
       throw Error("an engine has no signatures, tags or checkpoint to choose from")
           .in(arguments.model.string());
@@ -164,7 +185,17 @@ Engine open_engine(const Arguments& arguments, const NamedTensors& inputs) {
     }
     return engine;
   }
-  return build(open_model(arguments), options);
+  const Model model = open_model(arguments);
+  Engine engine = build(model, build_options(arguments, inputs, model));
+  const PrecisionReport& report = engine.precision_report();
+  // Those print it as their result, or as a step.
+  const bool is_told = arguments.command == Arguments::Command::build ||
+                       arguments.options.logger.threshold <= Severity::info;
+  if (!is_told &&
+      (!report.widened.empty() || !report.notes.empty() || !report.made_up_inputs.empty())) {
+    print_diagnostic("", report.text());
+  }
+  return engine;
 }
 
 void run_command(const Arguments& arguments) {
@@ -206,6 +237,9 @@ void build_command(const Arguments& arguments) {
     }
     fmt::print("  {}{}: {} kernels, {} bytes of activations\n", plan.serves_smaller ? "up to " : "",
                fmt::join(shapes, " "), plan.kernels.size(), plan.activation_bytes);
+  }
+  if (engine.precision() != Precision::fp32) {
+    fmt::print("{}\n", printable(engine.precision_report().text()));
   }
 }
 

@@ -19,6 +19,9 @@ NamedTensors load_inputs(const Arguments& arguments);
 bool names_engine(const Arguments& arguments);
 /// With the console's logger, the inputs as samples, and the outputs that the arguments name.
 BuildOptions build_options(const Arguments& arguments, const NamedTensors& inputs);
+/// The same, with the further samples and the calibration that they name for a model.
+BuildOptions build_options(const Arguments& arguments, const NamedTensors& inputs,
+                           const Model& model);
 /// Refuses if the command would write over one of its files.
 Model open_model(const Arguments& arguments);
 /// Loads the engine, or builds the model, that the arguments name. It refuses likewise.

@@ -43,11 +43,13 @@ void inspect_command(const Arguments& arguments) {
 bool verify_command(const Arguments& arguments) {
   const VerifyOptions options{load_inputs(arguments),
                               load_tensors(arguments.expected, "expected tensor"),
-                              arguments.max_error};
-  const Verification verification =
-      names_engine(arguments)
-          ? verify(open_saved_engine(arguments), options)
-          : verify(open_model(arguments), build_options(arguments, {}), options);
+                              arguments.options.max_error};
+  const auto verify_model = [&](const Model& model) {
+    return verify(model, build_options(arguments, {}, model), options);
+  };
+  const Verification verification = names_engine(arguments)
+                                        ? verify(open_saved_engine(arguments), options)
+                                        : verify_model(open_model(arguments));
   print_report(verification, arguments);
   return !verification.fault;
 }

@@ -14,6 +14,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/profile.h"
+#include "cli/samples.h"
 #include "tenon/tensorrt.h"
 
 namespace tenon::cli {
@@ -91,9 +92,9 @@ Flags parse_flags(Words words) {
   app.add_option("--shapes", flags.shapes, "The shapes to run");
 
   app.add_flag("--fp16", flags.fp16, "Permit FP16");
-  app.add_flag("--int8", flags.int8, "Permit INT8, which this release never chooses");
+  app.add_flag("--int8", flags.int8, "Permit INT8, with the ranges of --calib or of the model");
   app.add_flag("--best", flags.best, "Permit both");
-  app.add_option("--calib", flags.calibration, "INT8's scales, which this release does not read");
+  app.add_option("--calib", flags.calibration, "A calibration cache");
   app.add_option("--inputIOFormats", flags.input_formats, "Must be the model's own, as fp32:chw");
   app.add_option("--outputIOFormats", flags.output_formats);
   app.add_option("--saveEngine", flags.save_engine);
@@ -141,6 +142,10 @@ Flags parse_flags(Words words) {
   const bool is_number = !device.empty() && device.front() >= '0' && device.front() <= '9';
   flags.options.device = Device::parse(is_number ? "cuda:" + device : device);
   flags.options.precision = flags.fp16 || flags.best ? Precision::fp16 : Precision::fp32;
+  // Without ranges, TensorRT makes some up, and its engine gives wrong answers.
+  if (flags.int8 || (flags.best && !flags.calibration.empty())) {
+    flags.options.precision = Precision::int8;
+  }
   flags.options.logger.threshold = flags.verbose ? Severity::debug : Severity::warning;
   attach_console(flags.options.logger);
   return flags;
@@ -237,15 +242,20 @@ Engine open(const Flags& flags) {
     require_unharmed({flags.load_engine, flags.uff, flags.onnx}, targets);
     return Engine::load(flags.load_engine, flags.options);
   }
-  if (flags.int8 || flags.best || !flags.calibration.empty()) {
-    print_diagnostic("warning: ", "this release has no INT8, so the engine computes in reals");
-  }
   Model model = Model::load(flags.uff.empty() ? flags.onnx : flags.uff);
   require_unharmed(model.files(), targets);
   model.set_outputs(flags.outputs.empty() ? model.outputs() : flags.outputs);
   BuildOptions options = flags.options;
   options.shapes = flags.uff.empty() ? explicit_shapes(flags) : implicit_shapes(model, flags);
-  return build(model, options);
+  if (!flags.calibration.empty()) {
+    require_unharmed({flags.calibration}, targets);
+    options.calibration = load_calibration(flags.calibration);
+  }
+  Engine engine = build(model, options);
+  if (engine.precision() != Precision::fp32) {
+    print_diagnostic("", engine.precision_report().text());
+  }
+  return engine;
 }
 
 /// One format may stand for all tensors.

@@ -5,6 +5,7 @@
 #include "backends/cuda/cuda_backend.h"
 #include "base/log.h"
 #include "engine/inputs.h"
+#include "engine/precision/check.h"
 #include "engine/ranges.h"
 #include "passes/passes.h"
 
@@ -85,18 +86,12 @@ std::optional<std::vector<Extents>> complete(const Portable& portable,
                                              std::vector<std::optional<Extents>> shapes) {
   const std::vector<Value> inputs = portable.graph.inputs();
   Bindings known;
-  const auto learn = [&](const Shape& declared, const Extents& shape) {
-    for (std::size_t axis = 0; axis < std::min(declared.size(), shape.size()); ++axis) {
-      if (const Atom* const symbol = declared[axis].as_atom()) {
-        known.try_emplace(symbol->name, shape[axis]);
-      }
-    }
-  };
   for (std::size_t number = 0; number < inputs.size(); ++number) {
-    learn(inputs[number].shape(), shapes[number].value_or(Extents{}));
+    learn_extents(inputs[number].shape(), shapes[number].value_or(Extents{}), known);
   }
   for (const InputShape& range : portable.ranges) {
-    learn(inputs[find_input(input_infos(portable.graph), range.name)].shape(), range.highest);
+    learn_extents(inputs[find_input(input_infos(portable.graph), range.name)].shape(),
+                  range.highest, known);
   }
   std::vector<Extents> all;
   for (const Value input : inputs) {
@@ -189,8 +184,16 @@ std::unique_ptr<Backend> backend_for(const BuildOptions& options) {
 
 }  // namespace
 
+BuildOptions with_first_sample(BuildOptions options) {
+  if (options.samples.empty() && options.shapes.empty() && !options.more_samples.empty()) {
+    options.samples = std::move(options.more_samples.front());
+    options.more_samples.erase(options.more_samples.begin());
+  }
+  return options;
+}
+
 std::shared_ptr<const EngineCore> build_core(Graph graph, const BuildOptions& options,
-                                             std::string origin) {
+                                             const std::string& origin) {
   const Logger& logger = options.logger;
   log(logger, Severity::info, "import: {} nodes", graph.nodes().size());
   report_progress(logger, "optimising", 0);
@@ -199,29 +202,42 @@ std::shared_ptr<const EngineCore> build_core(Graph graph, const BuildOptions& op
   const std::vector<TensorInfo> inputs = input_infos(graph);
   const std::vector<std::optional<Tensor>> samples = arrange_inputs(inputs, options.samples);
   const ShapeLists lists = list_shapes(inputs, samples, options);
-  auto core = std::make_shared<const EngineCore>(
-      Portable{std::move(graph), options.precision, ranges_of(inputs, options)},
-      backend_for(options), options, std::move(origin));
+  Portable exact{std::move(graph), ranges_of(inputs, options)};
+  const std::shared_ptr<const Backend> backend = backend_for(options);
 
-  std::vector<PlanRequest> requests = list_rungs(core->portable(), lists);
+  std::vector<PlanRequest> requests = list_rungs(exact, lists);
   const int rungs = count_of(requests);
-  std::ranges::move(list_named_plans(core->portable(), lists), std::back_inserter(requests));
+  std::ranges::move(list_named_plans(exact, lists), std::back_inserter(requests));
   if (requests.empty()) {
     const auto unknown = std::ranges::find_if(lists, &std::vector<Extents>::empty) - lists.begin();
     log(logger, options.tune_seconds > 0 ? Severity::warning : Severity::info,
         "nothing is planned or tuned, since the shape of the input '{}' is not known",
         inputs.at(unknown).name);
   }
-  for (int number = 0; number < count_of(requests); ++number) {
-    PlanRequest& request = requests[number];
-    request.samples = samples;
-    request.tune_seconds = options.tune_seconds / count_of(requests);
-    if (number < rungs) {
-      plan_rung(*core, request, number == 0, logger);
-    } else {
-      core->plan(request);
+  const auto plan_engine = [&](Graph chosen, Narrowing narrowing, double tune_seconds) {
+    auto core = std::make_shared<EngineCore>(
+        Portable{std::move(chosen), exact.ranges, std::move(narrowing)}, backend, options, origin);
+    for (int number = 0; number < count_of(requests); ++number) {
+      PlanRequest& request = requests[number];
+      request.samples = samples;
+      request.tune_seconds = tune_seconds / count_of(requests);
+      if (number < rungs) {
+        plan_rung(*core, request, number == 0, logger);
+      } else {
+        core->plan(request);
+      }
     }
+    return core;
+  };
+  if (options.precision == Precision::fp32) {
+    return plan_engine(std::move(exact.graph), {}, options.tune_seconds);
   }
+  const PlannedShapes planned =
+      requests.empty() ? PlannedShapes{}
+                       : PlannedShapes{requests.front().input_shapes, requests.back().input_shapes};
+  std::shared_ptr<const EngineCore> core =
+      build_checked(std::move(exact.graph), backend, options, planned, plan_engine);
+  log(logger, Severity::info, "{}", core->report().text());
   return core;
 }
 

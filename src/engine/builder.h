@@ -7,8 +7,11 @@
 
 namespace tenon {
 
+/// The options with the first of `more_samples` as `samples`, where it stands in for those.
+BuildOptions with_first_sample(BuildOptions options);
+
 /// Optimises an imported or defined graph, and plans it for the shapes that the options give.
 std::shared_ptr<const EngineCore> build_core(Graph graph, const BuildOptions& options,
-                                             std::string origin);
+                                             const std::string& origin);
 
 }  // namespace tenon

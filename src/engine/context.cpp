@@ -249,12 +249,17 @@ Timing Context::benchmark(const NamedTensors& inputs, double seconds) {
 
 std::vector<KernelTime> Context::profile(const NamedTensors& inputs) {
   const Buffers buffers = state_->prepare_to_time(inputs);
-  const Peaks peaks =
-      state_->core->backend().peaks(storage_for(state_->core->portable().precision));
+  std::map<Precision, Peaks> known;
+  for (const KernelInfo& kernel : plan().kernels) {
+    if (!known.contains(kernel.precision)) {
+      known[kernel.precision] = state_->core->backend().peaks(factors_of(kernel.precision));
+    }
+  }
   std::vector<KernelTime> times;
   for (const double microseconds :
        state_->executor(buffers).profile(buffers.input_addresses, buffers.output_addresses)) {
     const KernelInfo& kernel = plan().kernels[times.size()];
+    const Peaks& peaks = known.at(kernel.precision);
     times.push_back({std::max(microseconds, 0.0),
                      std::max(kernel.operations / peaks.operations, kernel.bytes / peaks.bytes)});
   }

@@ -16,6 +16,9 @@
 namespace tenon {
 namespace {
 
+/// In the order of Precision's values.
+constexpr std::array factor_types{DataType::f32, DataType::f16, DataType::bf16, DataType::u8};
+
 std::vector<Tensor> tuning_inputs(const EnginePlan& plan, const PlanRequest& request) {
   const std::vector<TensorInfo>& inputs = plan.info.inputs;
   std::vector<Tensor> tensors;
@@ -44,7 +47,7 @@ bool restore(std::vector<Choice>& choices, const PlanRecord& record) {
 
 }  // namespace
 
-EngineCore::EngineCore(Portable portable, std::unique_ptr<Backend> backend,
+EngineCore::EngineCore(Portable portable, std::shared_ptr<const Backend> backend,
                        const RuntimeOptions& options, std::string origin)
     : portable_(std::move(portable)),
       inputs_(input_infos(portable_.graph)),
@@ -98,20 +101,27 @@ std::shared_ptr<const EnginePlan> EngineCore::plan_to_run(
              : best;
 }
 
+bool EngineCore::has_plan_for(const std::vector<Extents>& shapes) const {
+  try {
+    const Bindings values = bind_inputs(portable_, shapes);
+    return std::ranges::any_of(
+        plans(), [&](const auto& known) { return has_room(portable_, *known, values); });
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::vector<std::shared_ptr<const EnginePlan>> EngineCore::plans() const {
   const std::scoped_lock lock(mutex_);
   return plans_;
 }
 
-Schedule make_schedule(Graph& bound, const Backend& backend, Precision precision,
+Schedule make_schedule(Graph& bound, const Backend& backend, const Narrowing& narrowing,
                        const Logger& logger) {
-  const LoweringTarget target = backend.lowering_target(storage_for(precision));
-  if (precision == Precision::fp16 && target.real_storage != DataType::f16) {
-    log(logger, Severity::info, "this device gains nothing from FP16, so it computes in FP32");
-  }
+  const LoweringTarget target = backend.lowering_target(narrowing);
   specialize(bound, logger);
   if (target.has_tensor_cores) {
-    shape_for_tensor_cores(bound, target.real_storage == DataType::f16, logger);
+    shape_for_tensor_cores(bound, target.narrowing.factors != DataType::f32, logger);
   }
   Schedule schedule = lower(bound, target, logger);
   for (int number = 0; number < count_of(schedule.kernels); ++number) {
@@ -135,7 +145,7 @@ LoweredPlan lower_plan(const Portable& portable, const Backend& backend, const P
       record.is_rung ? "up to the" : "the", shapes, backend.target());
   report_progress(logger, "planning", 0);
   plan.sizes = make_static(plan.graph, record.capacities, logger);
-  plan.schedule = make_schedule(plan.graph, backend, portable.precision, logger);
+  plan.schedule = make_schedule(plan.graph, backend, portable.narrowing, logger);
   plan.batch = follow_batch(plan.schedule, plan.sizes, plan.open);
   if (record.is_rung) {
     const std::vector<Kernel>& kernels = plan.schedule.kernels;
@@ -192,9 +202,22 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
     const Kernel& kernel = schedule->kernels[number];
     result.info.kernels.push_back({describe(kernel), selection[number], kernel.sources,
                                    kernel.stage, operations_of(kernel),
-                                   bytes_moved(*schedule, kernel)});
+                                   bytes_moved(*schedule, kernel), precision_of(kernel.factors)});
   }
   return result;
+}
+
+DataType factors_of(Precision precision) {
+  return factor_types.at(static_cast<std::size_t>(precision));
+}
+
+Precision precision_of(DataType factors) {
+  return static_cast<Precision>(std::ranges::find(factor_types, factors) - factor_types.begin());
+}
+
+Narrowing narrowing_for(Precision precision) {
+  const DataType type = precision == Precision::int8 ? DataType::f16 : factors_of(precision);
+  return {type, type};
 }
 
 DiskCache cache_of(const RuntimeOptions& options) {

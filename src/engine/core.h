@@ -47,20 +47,24 @@ struct PlanRequest {
 class EngineCore {
  public:
   /// `origin` is the file that errors should name, if any.
-  EngineCore(Portable portable, std::unique_ptr<Backend> backend, const RuntimeOptions& options,
-             std::string origin);
+  EngineCore(Portable portable, std::shared_ptr<const Backend> backend,
+             const RuntimeOptions& options, std::string origin);
 
   const Portable& portable() const { return portable_; }
   const Backend& backend() const { return *backend_; }
   Device device() const { return device_; }
   const std::string& origin() const { return origin_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const PrecisionReport& report() const { return report_; }
+  void set_report(PrecisionReport report) { report_ = std::move(report); }
 
   /// The plan for the request's shapes, which is made and kept if there is none yet.
   std::shared_ptr<const EnginePlan> plan(const PlanRequest& request) const;
   /// The plan to run these shapes with: their own, else a rung that is narrowed to them, else a new
   /// one.
   std::shared_ptr<const EnginePlan> plan_to_run(const std::vector<Extents>& shapes) const;
+  /// Whether that would need no new plan.
+  bool has_plan_for(const std::vector<Extents>& shapes) const;
   std::vector<std::shared_ptr<const EnginePlan>> plans() const;
 
  private:
@@ -68,7 +72,8 @@ class EngineCore {
 
   Portable portable_;
   std::vector<TensorInfo> inputs_;
-  std::unique_ptr<Backend> backend_;
+  PrecisionReport report_;
+  std::shared_ptr<const Backend> backend_;
   Device device_;
   DiskCache cache_;
   Logger logger_;
@@ -77,12 +82,14 @@ class EngineCore {
   mutable std::vector<std::shared_ptr<const EnginePlan>> plans_;
 };
 
-inline DataType storage_for(Precision precision) {
-  return precision == Precision::fp16 ? DataType::f16 : DataType::f32;
-}
+/// What a precision multiplies, and the other way round.
+DataType factors_of(Precision precision);
+Precision precision_of(DataType factors);
+/// All that a precision allows, before the check.
+Narrowing narrowing_for(Precision precision);
 
 /// Rewrites a graph whose shapes are bound for a device, lowers it and plans its memory.
-Schedule make_schedule(Graph& bound, const Backend& backend, Precision precision,
+Schedule make_schedule(Graph& bound, const Backend& backend, const Narrowing& narrowing,
                        const Logger& logger);
 
 /// The back end for `options.device`. `saved_target` is what an engine's plans were made for.

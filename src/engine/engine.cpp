@@ -10,8 +10,9 @@ namespace tenon {
 Engine Engine::load(const std::filesystem::path& path, const RuntimeOptions& options) {
   return located(path.string(), [&] {
     EngineFile file = read_engine_file(path);
-    auto core = std::make_shared<const EngineCore>(
+    auto core = std::make_shared<EngineCore>(
         std::move(file.portable), open_backend(options, file.saved.target), options, path.string());
+    core->set_report(std::move(file.report));
     const bool same_target = core->backend().target() == file.saved.target;
     if (!same_target && !file.saved.plans.empty()) {
       log(options.logger, Severity::warning,
@@ -37,7 +38,7 @@ void Engine::save(const std::filesystem::path& path) const {
   for (const auto& plan : core_->plans()) {
     saved.plans.push_back(plan->record);
   }
-  write_engine_file(path, core_->portable(), saved);
+  write_engine_file(path, core_->portable(), core_->report(), saved);
 }
 
 std::vector<TensorInfo> Engine::inputs() const { return core_->inputs(); }
@@ -62,7 +63,9 @@ std::vector<PlanInfo> Engine::plans() const {
   return infos;
 }
 
-Precision Engine::precision() const { return core_->portable().precision; }
+Precision Engine::precision() const { return core_->report().precision; }
+
+const PrecisionReport& Engine::precision_report() const { return core_->report(); }
 
 Device Engine::device() const { return core_->device(); }
 

@@ -104,17 +104,89 @@ std::vector<Tensor> read_weights(const engine_file::Manifest& manifest,
   return weights;
 }
 
+using NamedNumbers = google::protobuf::RepeatedPtrField<engine_file::NamedNumber>;
+
+void write_numbers(const std::map<std::string, double>& numbers, NamedNumbers* messages) {
+  for (const auto& [name, number] : numbers) {
+    engine_file::NamedNumber* const message = messages->Add();
+    message->set_name(name);
+    message->set_number(number);
+  }
+}
+
+std::map<std::string, double> read_numbers(const NamedNumbers& messages) {
+  std::map<std::string, double> numbers;
+  for (const engine_file::NamedNumber& message : messages) {
+    numbers[message.name()] = message.number();
+  }
+  return numbers;
+}
+
+void write_report(const PrecisionReport& report, engine_file::PrecisionReport* message) {
+  message->set_max_error(report.max_error);
+  message->set_samples(report.samples);
+  message->mutable_made_up_inputs()->Assign(report.made_up_inputs.begin(),
+                                            report.made_up_inputs.end());
+  write_numbers(report.errors, message->mutable_errors());
+  message->set_int8_layers(report.int8_layers);
+  for (const WidenedLayer& layer : report.widened) {
+    engine_file::WidenedLayer* const entry = message->add_widened();
+    entry->set_node(layer.node);
+    entry->set_precision(std::string(name_of(layer.precision)));
+    entry->set_reason(layer.reason);
+  }
+  message->mutable_notes()->Assign(report.notes.begin(), report.notes.end());
+  write_numbers(report.calibration, message->mutable_calibration());
+}
+
+PrecisionReport read_report(Precision precision, const engine_file::PrecisionReport& message) {
+  PrecisionReport report{
+      .precision = precision,
+      .max_error = message.max_error(),
+      .samples = message.samples(),
+      .made_up_inputs{message.made_up_inputs().begin(), message.made_up_inputs().end()},
+      .errors = read_numbers(message.errors()),
+      .int8_layers = message.int8_layers(),
+      .notes{message.notes().begin(), message.notes().end()},
+      .calibration = read_numbers(message.calibration())};
+  for (const engine_file::WidenedLayer& entry : message.widened()) {
+    report.widened.push_back({entry.node(), parse_precision(entry.precision()), entry.reason()});
+  }
+  return report;
+}
+
+void write_narrowing(const Narrowing& narrowing, engine_file::Narrowing* message) {
+  message->set_storage(std::string(name_of(narrowing.storage)));
+  message->set_factors(std::string(name_of(narrowing.factors)));
+  message->mutable_wide_nodes()->Assign(narrowing.wide_nodes.begin(), narrowing.wide_nodes.end());
+}
+
+Narrowing read_narrowing(const engine_file::Narrowing& message) {
+  const auto real_named = [](const std::string& name) {
+    const std::optional<DataType> type = data_type_named(name);
+    if (!type || compute_type(*type) != DataType::f32) {
+      throw damaged("its precision cannot be read");
+    }
+    return *type;
+  };
+  return {real_named(message.storage()),
+          real_named(message.factors()),
+          {message.wide_nodes().begin(), message.wide_nodes().end()}};
+}
+
 }  // namespace
 
 bool starts_as_engine(std::string_view bytes) { return bytes.starts_with(magic); }
 
 void write_engine_file(const std::filesystem::path& path, const Portable& portable,
-                       const SavedPlans& saved) {
+                       const PrecisionReport& report, const SavedPlans& saved) {
   engine_file::Manifest manifest;
   std::vector<Tensor> weights;
   manifest.set_release(TENON_VERSION);
   manifest.set_graph(print_graph(portable.graph, &weights));
-  manifest.set_precision(std::string(name_of(portable.precision)));
+  manifest.set_precision(std::string(name_of(report.precision)));
+  write_narrowing(portable.narrowing, manifest.mutable_narrowing());
+  write_report(report, manifest.mutable_report());
   int64_t offset = 0;
   for (const Tensor& tensor : weights) {
     engine_file::Weight* const weight = manifest.add_weights();
@@ -193,8 +265,10 @@ EngineFile read_engine_file(const std::filesystem::path& path) {
   const std::vector<Tensor> weights =
       read_weights(manifest, body.subspan(std::min(start, body.size())), file);
 
-  EngineFile contents{{parse_graph(manifest.graph(), weights)}, {manifest.target()}};
-  contents.portable.precision = parse_precision(manifest.precision());
+  EngineFile contents{
+      {parse_graph(manifest.graph(), weights), {}, read_narrowing(manifest.narrowing())},
+      read_report(parse_precision(manifest.precision()), manifest.report()),
+      {manifest.target()}};
   for (const engine_file::Range& range : manifest.ranges()) {
     contents.portable.ranges.emplace_back(range.input(), read_shape(range.lowest()),
                                           read_shape(range.highest()));

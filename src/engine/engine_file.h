@@ -13,8 +13,9 @@ namespace tenon {
 /// What an engine computes, on any device and in any later release.
 struct Portable {
   Graph graph;
-  Precision precision = Precision::fp32;
   std::vector<InputShape> ranges;
+  /// What the check has allowed. INT8 is in the graph itself.
+  Narrowing narrowing;
 };
 
 /// The slow parts of making a plan. Lowering is quick and repeats exactly, so it is not stored.
@@ -36,12 +37,13 @@ struct SavedPlans {
 
 struct EngineFile {
   Portable portable;
+  PrecisionReport report;
   SavedPlans saved;
 };
 
 bool starts_as_engine(std::string_view bytes);
 void write_engine_file(const std::filesystem::path& path, const Portable& portable,
-                       const SavedPlans& saved);
+                       const PrecisionReport& report, const SavedPlans& saved);
 /// The weights stay in the mapped file.
 EngineFile read_engine_file(const std::filesystem::path& path);
 

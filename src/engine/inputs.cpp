@@ -119,6 +119,14 @@ std::vector<std::optional<Tensor>> arrange_inputs(const std::vector<TensorInfo>&
   return arranged;
 }
 
+void learn_extents(const Shape& declared, const Extents& shape, Bindings& known) {
+  for (std::size_t axis = 0; axis < std::min(declared.size(), shape.size()); ++axis) {
+    if (const Atom* const symbol = declared[axis].as_atom()) {
+      known.try_emplace(symbol->name, shape[axis]);
+    }
+  }
+}
+
 Bindings bind_inputs(const Portable& portable, const std::vector<Extents>& shapes) {
   const std::vector<Value> inputs = portable.graph.inputs();
   if (shapes.size() != inputs.size()) {

@@ -25,6 +25,9 @@ Tensor converted(const TensorInfo& input, const Tensor& given);
 std::vector<std::optional<Tensor>> arrange_inputs(const std::vector<TensorInfo>& inputs,
                                                   const NamedTensors& given);
 
+/// Adds the symbols that are whole extents of `declared`, unless they are known.
+void learn_extents(const Shape& declared, const Extents& shape, Bindings& known);
+
 /// The symbols' values at these shapes. Throws Error if the model or its ranges forbid them.
 Bindings bind_inputs(const Portable& portable, const std::vector<Extents>& shapes);
 

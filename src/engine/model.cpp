@@ -57,6 +57,21 @@ auto import_as_generally_as_possible(const ModelGraph& model, const BuildOptions
   }
 }
 
+/// A graph knows its model's nodes, and ONNX names their tensors apart from them.
+Calibration by_node_names(const ModelGraph& model, const Calibration& calibration) {
+  if (calibration.empty()) {
+    return {};
+  }
+  const TensorIndex index(model);
+  Calibration renamed;
+  for (const auto& [name, range] : calibration) {
+    const std::optional<TensorReference> tensor = origin_of(model, index, name);
+    double& largest = renamed[tensor ? model.nodes[tensor->node].name : name];
+    largest = std::max(largest, range);
+  }
+  return renamed;
+}
+
 /// Weights that do not fit in an ONNX file go to `data_path`.
 std::string write_model(const Model& whole, const ModelGraph& model, ModelFormat format,
                         const BuildOptions& options, const std::filesystem::path& data_path = {}) {
@@ -161,8 +176,10 @@ Model::Interface Model::infer(const BuildOptions& options) const {
 
 const std::vector<std::filesystem::path>& Model::files() const { return graph_->files; }
 
-Engine build(const Model& model, const BuildOptions& options) {
+Engine build(const Model& model, const BuildOptions& given) {
   return located(model.origin_, [&] {
+    BuildOptions options = with_first_sample(given);
+    options.calibration = by_node_names(*model.graph_, given.calibration);
     report_progress(options.logger, "importing", 0);
     require_separate_examples(model, *model.graph_, options);
     return import_as_generally_as_possible(*model.graph_, options, [&](Graph graph) {

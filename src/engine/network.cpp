@@ -284,7 +284,8 @@ Engine build(const Network& network, const BuildOptions& options) {
     throw error("a network's outputs are those that Network::output names");
   }
   // Binding nothing makes a copy, so that the network can be built again.
-  return Engine(build_core(with_bindings(network.state_->graph, {}), options, ""));
+  return Engine(
+      build_core(with_bindings(network.state_->graph, {}), with_first_sample(options), ""));
 }
 
 }  // namespace tenon

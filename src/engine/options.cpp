@@ -11,7 +11,7 @@ namespace tenon {
 namespace {
 
 /// In the order of Precision's values.
-constexpr std::array<std::string_view, 2> precision_names{"fp32", "fp16"};
+constexpr std::array<std::string_view, 4> precision_names{"fp32", "fp16", "bf16", "int8"};
 
 /// Takes a number that is not negative off the front of `text`.
 template <typename T>
@@ -59,10 +59,14 @@ std::string_view name_of(Precision precision) {
 Precision parse_precision(std::string_view name) {
   const auto* const found = std::ranges::find(precision_names, name);
   if (found == precision_names.end()) {
-    throw error("this release has no precision '{}'; it has {}", name,
-                fmt::join(precision_names, ", "));
+    throw error("'{}' is no precision: expected one of {}", name, fmt::join(precision_names, ", "));
   }
   return static_cast<Precision>(found - precision_names.begin());
+}
+
+double default_max_error(Precision precision) {
+  constexpr std::array errors{1e-4, 0.01, 0.03, 0.03};
+  return errors.at(static_cast<std::size_t>(precision));
 }
 
 InputShape InputShape::parse(std::string_view text) {

@@ -79,8 +79,9 @@ bool agrees_with(Workbench& workbench, const Schedule& schedule, const Candidate
     // The general kernel multiplies unrounded weights, and a step in the epilogue, such as a
     // comparison, turns a last-digit difference into a whole one. A wrong kernel is far beyond
     // both.
-    const bool exact_sums =
-        schedule.real_storage == DataType::f32 && before[number].type() == DataType::f32;
+    const DataType factors = schedule.kernels[candidate.kernel].factors;
+    const bool exact_sums = (factors == DataType::f32 || factors == DataType::u8) &&
+                            before[number].type() == DataType::f32;
     const double tolerance = max_error.value_or(exact_sums ? 1e-3 : 2e-2);
     const Difference difference = compare(before[number], expected[number], found[number]);
     if (difference.squared_error > tolerance * tolerance * difference.squared_size ||

@@ -33,6 +33,8 @@ std::optional<std::string> op_for(F function, DataType type) {
     case F::log1p:
     case F::atan2:
       return std::nullopt;
+    case F::level:
+      fail_invariant("only a build makes levels");
     default:
       std::string name(name_of(function));
       name.front() = static_cast<char>(std::toupper(name.front()));

@@ -169,7 +169,8 @@ Inspection inspect(const Engine& engine, const NamedTensors& inputs) {
   Inspection inspection{
       .name = core.origin(),
       .kind = fmt::format("{} engine for {}", name_of(engine.precision()), engine.device_name()),
-      .is_engine = true};
+      .is_engine = true,
+      .precision_report = engine.precision_report().text()};
   take_ports(inspection, core.portable().graph);
   count_ops(inspection, core.portable().graph);
   if (!inputs.empty() || !core.plans().empty()) {

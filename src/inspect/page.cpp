@@ -47,6 +47,7 @@ std::string Inspection::json() const {
   Json report{{"name", name},
               {"kind", kind},
               {"is_engine", is_engine},
+              {"precision_report", precision_report},
               {"failure", failure},
               {"inputs", list_ports(inputs)},
               {"outputs", list_ports(outputs)},

@@ -82,7 +82,7 @@ std::string list_kernels(const Inspection& inspection) {
 std::string Inspection::text() const {
   return (name.empty() ? kind : name + ": " + kind) + list_ports("inputs", inputs) +
          list_ports("outputs", outputs) + list_figures(*this) + list_ops(*this) +
-         list_kernels(*this) +
+         list_kernels(*this) + (precision_report.empty() ? "" : "\n\n" + precision_report) +
          (failure.empty() ? "" : "\n\nit cannot be built as it is: " + failure);
 }
 

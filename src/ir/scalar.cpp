@@ -73,7 +73,7 @@ std::optional<ScalarFunction> scalar_function_named(std::string_view name) {
 
 bool is_costly(ScalarFunction function) {
   const bool rounds = function == ScalarFunction::floor || function == ScalarFunction::ceil ||
-                      function == ScalarFunction::round;
+                      function == ScalarFunction::round || function == ScalarFunction::level;
   return function == ScalarFunction::pow ||
          (signature_of(function).domain == ScalarDomain::real && !rounds);
 }

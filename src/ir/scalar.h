@@ -46,6 +46,7 @@
   X(floor, 1, real, false)         \
   X(ceil, 1, real, false)          \
   X(round, 1, real, false)         \
+  X(level, 1, real, false)         \
   X(atan2, 2, real, false)         \
   X(equal, 2, any, true)           \
   X(not_equal, 2, any, true)       \

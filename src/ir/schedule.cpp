@@ -153,9 +153,10 @@ Summation as_summation(const Kernel& kernel) {
 }
 
 Kernel first_half(const Kernel& kernel) {
-  return {std::get<ContractionThenStencil>(kernel.problem).contraction,
-          {kernel.operands[0], kernel.operands[1]},
-          kernel.operands[2]};
+  return {.problem = std::get<ContractionThenStencil>(kernel.problem).contraction,
+          .operands{kernel.operands[0], kernel.operands[1]},
+          .result = kernel.operands[2],
+          .factors = kernel.factors};
 }
 
 std::vector<int> plugin_buffers(const Kernel& kernel) {
@@ -198,8 +199,7 @@ double bytes_moved(const Schedule& schedule, const Kernel& kernel) {
       if (step.buffer >= 0) {
         const Buffer& buffer = schedule.buffers[step.buffer];
         const int64_t elements = std::min(buffer.elements, product(program.shape));
-        bytes +=
-            static_cast<double>(elements * size_of(packed ? schedule.real_storage : buffer.type));
+        bytes += static_cast<double>(elements * size_of(packed ? kernel.factors : buffer.type));
       }
     }
   };
@@ -215,9 +215,10 @@ std::string describe(const Kernel& kernel) {
           [&](const Pointwise&) { return fmt::format("pointwise {}", fmt::join(shape, "x")); },
           [&](const Contraction& problem) {
             const std::string groups = fmt::format(" in {} groups", problem.groups);
-            return fmt::format("contraction {}, {} to {}{}{}", describe(problem.sweep),
-                               problem.channels, problem.features, problem.groups > 1 ? groups : "",
-                               problem.row_epsilon ? ", with layer norm" : "");
+            return fmt::format(
+                "contraction{} {}, {} to {}{}{}", kernel.factors == DataType::u8 ? " of bytes" : "",
+                describe(problem.sweep), problem.channels, problem.features,
+                problem.groups > 1 ? groups : "", problem.row_epsilon ? ", with layer norm" : "");
           },
           [&](const SqueezeExcite&) {
             return fmt::format("squeeze-excite {}, to {} to {}",
@@ -266,7 +267,7 @@ std::string describe(const Kernel& kernel) {
 }
 
 std::string signature(const Schedule& schedule, const Kernel& kernel) {
-  std::string text = fmt::format("{} {} {}", describe(kernel), schedule.real_storage,
+  std::string text = fmt::format("{} {} {}", describe(kernel), kernel.factors,
                                  kernel.follows_batch ? "of a batch " : "");
   std::visit(
       [&](const auto& problem) {

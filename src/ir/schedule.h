@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -171,6 +172,9 @@ struct Kernel {
   /// Whether a run with only the first of the plan's examples needs only as much of this kernel,
   /// along the outermost axis of its result.
   bool follows_batch = false;
+  /// What it may round FP32 factors to. With u8 it is a Contraction of levels, which it loads from
+  /// bytes, and of constant whole weights that fit in signed bytes.
+  DataType factors = DataType::f32;
 
   /// The buffers that it reads or writes, in order of first use.
   std::vector<int> reads() const;
@@ -183,10 +187,21 @@ Kernel first_half(const Kernel& kernel);
 /// The buffers of a PluginCall's operands, results and workspace.
 std::vector<int> plugin_buffers(const Kernel& kernel);
 
+/// Where FP32 values may be rounded to 16 bits.
+struct Narrowing {
+  /// The type to store activations in.
+  DataType storage = DataType::f32;
+  /// The type to multiply in.
+  DataType factors = DataType::f32;
+  /// The model's nodes whose kernels keep to FP32 in both.
+  std::set<std::string> wide_nodes;
+};
+
 /// What lowering needs to know of a back end.
 struct LoweringTarget {
-  /// The type to store FP32 activations in.
-  DataType real_storage = DataType::f32;
+  Narrowing narrowing;
+  /// Whether it has fast kernels for products of levels.
+  bool multiplies_bytes = false;
   /// Whether all its convolutions can compute their image on the way in, or only plain matrices.
   bool fuses_into_images = false;
   /// Whether independent kernels gain from sharing a stage.
@@ -234,7 +249,7 @@ struct Schedule {
   /// By their first kernels, which differ. Two of them are apart, or one lies within the other.
   std::vector<Repeat> repeats;
   int64_t arena_bytes = 0;
-  /// The type that FP32 activations are stored in, and multiplied in on tensor cores.
+  /// The type that FP32 activations are stored in, but for levels and those that are kept wide.
   DataType real_storage = DataType::f32;
 
   int output_count() const { return count_of(output_shapes); }
@@ -254,7 +269,7 @@ Summation as_summation(const Kernel& kernel);
 
 /// Twice a kernel's multiply-adds, or else the number of elements that it combines.
 double operations_of(const Kernel& kernel);
-/// The least that a kernel must read and write, if weights are packed as activations are stored.
+/// The least that a kernel must read and write, with its weights packed as it multiplies them.
 double bytes_moved(const Schedule& schedule, const Kernel& kernel);
 
 /// The kind of problem and its sizes, for people.

@@ -56,7 +56,8 @@ void join_scalar_kernels(Schedule& piece) {
 }  // namespace
 
 Assembly::Assembly(const Graph& graph, const LoweringTarget& target)
-    : schedule_{.real_storage = target.real_storage}, runs_side_by_side_(target.runs_side_by_side) {
+    : schedule_{.real_storage = target.narrowing.storage},
+      runs_side_by_side_(target.runs_side_by_side) {
   for (const Value input : graph.inputs()) {
     add_buffer(input.type(), Buffer::Role::input);
     ++schedule_.input_count;

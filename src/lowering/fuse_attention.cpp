@@ -16,7 +16,8 @@ constexpr int64_t max_length = int64_t{1} << 24;
 /// A batched matrix product of floats.
 const Contraction* as_product(const Kernel& kernel) {
   const auto* const product = std::get_if<Contraction>(&kernel.problem);
-  if (product == nullptr || kernel.operands[0].type() != DataType::f32 || product->channels == 0) {
+  if (product == nullptr || kernel.operands[0].type() != DataType::f32 || product->channels == 0 ||
+      kernel.factors == DataType::u8) {
     return nullptr;
   }
   const SweepAxis& line = product->sweep.axes[2];
@@ -81,6 +82,7 @@ void try_ending_at(Kernel& last, const LoweringTarget& target, const Handovers& 
       first->sources};
   merge_sources(merged.sources, softmax->sources);
   merge_sources(merged.sources, last.sources);
+  merged.factors = last.factors;
   last = std::move(merged);
 }
 

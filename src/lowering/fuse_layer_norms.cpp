@@ -129,7 +129,7 @@ void try_ending_at(Kernel& last, Schedule& schedule, const Handovers& handovers)
   const auto* const kind = norm != nullptr ? std::get_if<Normalization>(&norm->problem) : nullptr;
   if (kind == nullptr || kind->kind != NormalizeKind::standardize ||
       product->channels > max_row_length || product->channels % row_step != 0 ||
-      operations_of(last) > max_operations) {
+      last.factors != DataType::f16 || operations_of(last) > max_operations) {
     return;
   }
   const Program& rows = norm->operands[0];

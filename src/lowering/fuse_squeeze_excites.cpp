@@ -49,6 +49,7 @@ void try_ending_at(Kernel& last, const Schedule& schedule, const Handovers& hand
                 first->sources};
   merge_sources(merged.sources, middle->sources);
   merge_sources(merged.sources, last.sources);
+  merged.factors = last.factors;
   last = std::move(merged);
 }
 

@@ -37,8 +37,8 @@ bool saves_traffic(const Schedule& schedule, const Kernel& first, const Kernel& 
 
 /// On a GPU, the fused kernel multiplies more slowly than the best lone one, so it pays where the
 /// product is shallow beside the cost of storing it, or so small that starting a kernel costs more.
-bool is_worth_fusing(const Schedule& schedule, const Kernel& kernel, const Contraction& conv) {
-  const bool halves = schedule.real_storage == DataType::f16;
+bool is_worth_fusing(const Kernel& kernel, const Contraction& conv) {
+  const bool halves = kernel.factors != DataType::f32;
   const int64_t depth = conv.sweep.taps() * round_up(conv.channels, 8);
   const bool small = operations_of(kernel) < (halves ? 5e8 : 1e8);
   const int64_t deepest_if_large = halves ? 128 : 32;
@@ -51,14 +51,14 @@ void try_ending_at(Kernel& last, const Schedule& schedule, const LoweringTarget&
   const Kernel* const first =
       stencil != nullptr ? handovers.sole_feeder(last.operands[0]) : nullptr;
   const auto* const conv = first != nullptr ? std::get_if<Contraction>(&first->problem) : nullptr;
-  if (conv == nullptr || conv->groups != 1 || conv->channels == 0 || conv->features % 2 != 0 ||
-      conv->sweep.rows() > (1 << 27) || !is_compact(conv->sweep, 4) ||
-      !is_compact(stencil->sweep, 5)) {
+  if (conv == nullptr || first->factors == DataType::u8 || conv->groups != 1 ||
+      conv->channels == 0 || conv->features % 2 != 0 || conv->sweep.rows() > (1 << 27) ||
+      !is_compact(conv->sweep, 4) || !is_compact(stencil->sweep, 5)) {
     return;
   }
   const bool pays = target.cache_bytes > 0
                         ? saves_traffic(schedule, *first, last, target.cache_bytes)
-                        : is_worth_fusing(schedule, *first, *conv);
+                        : is_worth_fusing(*first, *conv);
   const bool same_images = std::ranges::equal(conv->sweep.axes, stencil->sweep.axes, {},
                                               &SweepAxis::output, &SweepAxis::input);
   const bool constant_weights =
@@ -73,6 +73,7 @@ void try_ending_at(Kernel& last, const Schedule& schedule, const LoweringTarget&
   merged.operands.push_back(without_store(first->result));
   merged.operands.insert(merged.operands.end(), last.operands.begin() + 1, last.operands.end());
   merge_sources(merged.sources, last.sources);
+  merged.factors = last.factors;
   last = std::move(merged);
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/levels.h"
+
 namespace tenon {
 namespace {
 
@@ -77,6 +79,10 @@ class Grouper {
       }
       const Membership* const member = result_.membership(operand.node);
       if (member == nullptr || (joined && joined->map != member->map)) {
+        return false;
+      }
+      // A later reader had better load the bytes, and scale them itself.
+      if (holds_levels(*operand.node) && !holds_levels(node)) {
         return false;
       }
       joined = *member;

@@ -53,7 +53,7 @@ const Contraction* as_dense_layer(const Schedule& schedule, const Kernel& kernel
     return axis.size == 1 && axis.padding == 0 && axis.input == axis.output && !axis.pads();
   };
   const bool dense = layer != nullptr && layer->groups == 1 && layer->channels > 0 &&
-                     !layer->row_epsilon &&
+                     !layer->row_epsilon && kernel.factors != DataType::u8 &&
                      std::ranges::all_of(layer->sweep.axes, reads_each_pixel) &&
                      kernel.operands[0].type() == DataType::f32 &&
                      schedule.constant_behind(kernel.operands[1]) != nullptr;

@@ -4,12 +4,14 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "ir/levels.h"
 #include "ir/nested.h"
 #include "lowering/control.h"
 #include "lowering/handover.h"
 #include "lowering/program_writer.h"
 #include "lowering/stages.h"
 #include "lowering/statistics.h"
+#include "lowering/widening.h"
 
 namespace tenon {
 namespace {
@@ -82,7 +84,7 @@ class Lowering {
       : target_(target),
         layouts_(assign_layouts(graph)),
         grouping_(group_nodes(graph, layouts_)),
-        schedule_{.real_storage = target.real_storage},
+        schedule_{.real_storage = target.narrowing.storage},
         storage_(graph, grouping_, layouts_, schedule_) {
     for (const auto& node : graph.nodes()) {
       positions_.emplace(node.get(), count_of(positions_));
@@ -124,6 +126,8 @@ class Lowering {
       }
       remove_unread_stores(schedule_);
     }
+    // After the fusions above, so that a wide part makes the whole wide.
+    widen_kernels(schedule_, target_.narrowing.wide_nodes);
     if (target_.has_tensor_cores) {
       fuse_layer_norms(schedule_);
       remove_unread_stores(schedule_);
@@ -147,7 +151,11 @@ class Lowering {
     if (element_count(group.leader->shape()) == 0) {
       return;
     }
-    Kernel kernel{.problem = group.form.problem};
+    const bool of_bytes = target_.multiplies_bytes &&
+                          std::holds_alternative<Contraction>(group.form.problem) &&
+                          multiplies_levels(*group.leader);
+    Kernel kernel{.problem = group.form.problem,
+                  .factors = of_bytes ? DataType::u8 : target_.narrowing.factors};
     for (std::size_t operand = 0; operand < group.form.operands.size(); ++operand) {
       kernel.operands.push_back(write_operand(*group.leader->operands[operand].node,
                                               group.form.operands[operand], kernel));
@@ -170,8 +178,10 @@ class Lowering {
         const IndexMap at = IndexMap::transpose(node.shape(), order);
         ProgramWriter writer(grouping_, storage_, at.shape, -1);
         writer.store(store, at);
-        add_kernel({grouping_.ready_after.at(&node), positions_.at(&node)},
-                   {.problem = Pointwise{}, .sources = node.sources}, writer);
+        add_kernel(
+            {grouping_.ready_after.at(&node), positions_.at(&node)},
+            {.problem = Pointwise{}, .sources = node.sources, .factors = target_.narrowing.factors},
+            writer);
       }
     }
   }
@@ -187,10 +197,12 @@ class Lowering {
 
   Program write_operand(const Node& node, const OperandForm& form, Kernel& kernel) {
     const bool widens = needs_floats(kernel.problem, node, form.use);
+    const bool needs_bytes = kernel.factors == DataType::u8 && form.use == OperandUse::image;
     ProgramWriter fused(grouping_, storage_, form.map.shape, -1);
     fused.value(node, form.map);
     if (Program program = fused.take_program();
-        !widens && accepts(kernel.problem, node, form.use, program)) {
+        needs_bytes ? reads_bytes(program)
+                    : !widens && accepts(kernel.problem, node, form.use, program)) {
       merge_sources(kernel.sources, fused.sources());
       return program;
     }
@@ -198,6 +210,11 @@ class Lowering {
     ProgramWriter stored(grouping_, storage_, form.map.shape, -1);
     stored.load(node, storage_.in_order(node, form.order, widens), form.map);
     return stored.take_program();
+  }
+
+  bool reads_bytes(const Program& program) const {
+    return program.strides_in_place() &&
+           schedule_.buffers[program.as_load()->buffer].type == DataType::u8;
   }
 
   /// A window that cannot compute its image on the way in cannot convert 16-bit reals either.

@@ -86,7 +86,8 @@ void keep_statistics_wide(Schedule& schedule) {
          std::ranges::none_of(kernel.reads(), is_data) &&
          std::ranges::any_of(kernel.reads(), [&](int buffer) { return is_statistic[buffer]; }));
     for (const Instruction& step : kernel.result.instructions) {
-      if (step.kind != Kind::store || step.type != DataType::f32) {
+      if (step.kind != Kind::store || step.type != DataType::f32 ||
+          schedule.buffers[step.buffer].type == DataType::u8) {
         continue;
       }
       const Uses& use = uses[step.buffer];

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "ir/levels.h"
 #include "ir/rearrange.h"
 
 namespace tenon {
@@ -51,9 +52,12 @@ Placement Storage::in_order(const Node& node, const AxisOrder& order, bool widen
   const Expr offset = dense_offset(node.shape(), order);
   const DataType type = widens ? DataType::f32 : node.type().element;
   const bool is_half = compute_type(node.type().element) != node.type().element && is_real(type);
-  if (const auto found = homes_.find(&node);
-      found != homes_.end() && found->second.offset == offset &&
-      (!is_half || schedule_.buffers[found->second.buffer].type == type)) {
+  const auto suits = [&](const Placement& home) {
+    const DataType stored = schedule_.buffers[home.buffer].type;
+    return home.offset == offset &&
+           (holds_levels(node) ? stored == DataType::u8 : !is_half || stored == type);
+  };
+  if (const auto found = homes_.find(&node); found != homes_.end() && suits(found->second)) {
     return found->second;
   }
   const auto [known, is_new] = ordered_.try_emplace({&node, order, widens}, Placement{-1, offset});
@@ -79,7 +83,8 @@ int Storage::add_buffer(Role role, DataType type, const Node& node, Tensor data)
 
 int Storage::add_activation(const Node& node) {
   const DataType type = node.type().element;
-  return add_buffer(Role::activation, type == DataType::f32 ? schedule_.real_storage : type, node);
+  const DataType real = holds_levels(node) ? DataType::u8 : schedule_.real_storage;
+  return add_buffer(Role::activation, type == DataType::f32 ? real : type, node);
 }
 
 void Storage::request(const Node& node, const Placement& placement) {

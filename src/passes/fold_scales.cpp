@@ -4,6 +4,7 @@
 
 #include "compose/math.h"
 #include "compose/views.h"
+#include "ir/levels.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "reference/fold.h"
@@ -25,6 +26,10 @@ std::optional<Layer> match_product(Value value) {
   const auto* const conv = value.produced_by<Conv>();
   if ((conv == nullptr && value.produced_by<MatMul>() == nullptr) || !value.has_one_use() ||
       value.operand(1).produced_by<Constant>() == nullptr) {
+    return std::nullopt;
+  }
+  // Its weights must stay whole.
+  if (holds_levels(*value.operand(0).node)) {
     return std::nullopt;
   }
   if (conv != nullptr) {

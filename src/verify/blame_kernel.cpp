@@ -36,11 +36,11 @@ std::optional<StoreCheck> first_wrong_store(const PlanRun& run, const Mismatch& 
 /// The first kernel up to `last` whose tactic disagrees with the general one, on the same operands.
 std::optional<int> first_wrong_tactic(const PlanRun& run, int last, double max_error) {
   const std::string general(general_tactic);
-  // On narrow types right tactics differ too, since the general one does not round the weights.
-  const bool is_narrow = run.plan.schedule.real_storage != DataType::f32;
-  const std::optional<double> tolerance = is_narrow ? std::nullopt : std::optional(max_error);
   std::optional<int> first;
   step_through(run, [&](Workbench& workbench, const Candidate& candidate) {
+    // On narrow types right tactics differ too, since the general one does not round the weights.
+    const bool is_narrow = run.plan.schedule.kernels[candidate.kernel].factors != DataType::f32;
+    const std::optional<double> tolerance = is_narrow ? std::nullopt : std::optional(max_error);
     if (!first && candidate.kernel <= last && candidate.tactic != general &&
         !agrees_with(workbench, run.plan.schedule, candidate, general, tolerance)) {
       first = candidate.kernel;
@@ -79,11 +79,11 @@ Fault blame_kernel(const Mismatch& mismatch) {
   }
   const std::string finding =
       fmt::format("has an error of {:.3g}, on values up to {:.3g}", store->error, store->largest);
-  if (const DataType storage = plan.schedule.real_storage; storage != DataType::f32) {
+  if (const Precision precision = kernels[last].precision; precision != Precision::fp32) {
     return fault_at(last, Fault::Cause::precision,
                     fmt::format("{}. The general tactic does no better, so the likely cause is the "
                                 "rounding or the range of {}",
-                                finding, storage));
+                                finding, name_of(precision)));
   }
   return fault_at(last, Fault::Cause::lowering,
                   finding +

@@ -16,12 +16,19 @@ namespace {
 
 using Nodes = std::unordered_set<const Node*>;
 
+/// The check of the precision has made it, before the engine got its graph.
+constexpr std::string_view quantizing = "quantize-layers";
+
 void repeat_passes(const Mismatch& mismatch, const PassWatch::Observer& observer) {
   const PassWatch watch(observer);
   const Portable& portable = mismatch.core.portable();
   if (&mismatch.origin != &portable.graph) {
     Graph copy = with_bindings(mismatch.origin, {});
     optimize(copy, {});
+    if (mismatch.core.report().int8_layers > 0) {
+      copy = with_bindings(portable.graph, {});
+      PassWatch::show(quantizing, copy);
+    }
   }
   lower_plan(portable, mismatch.core.backend(), mismatch.plan.record, {});
 }
@@ -114,6 +121,10 @@ std::optional<Fault> blame_pass(const Mismatch& mismatch) {
   const Graph before = graph_after(mismatch, right);
   const Nodes kept = surviving(before, graph_after(mismatch, wrong), mismatch);
   const Sources& sources = first_lost(before, kept, mismatch.output).sources;
+  if (passes[right] == quantizing) {
+    return Fault{Fault::Cause::precision, passes[right], sources,
+                 "its value changes by the rounding or the calibrated range of int8"};
+  }
   return Fault{Fault::Cause::pass, passes[right], sources,
                fmt::format("the pass '{}', number {} of {}, changes its value", passes[right],
                            wrong, passes.size())};

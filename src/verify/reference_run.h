@@ -4,13 +4,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/relative_error.h"
 #include "ir/graph.h"
 
 namespace tenon {
 
-/// As `TensorCheck::error` defines it.
-double relative_error(const Tensor& found, const Tensor& right);
-/// The same, for a tensor that may have been padded to bounds.
+/// The relative error of a tensor that may have been padded to bounds.
 double error_without_padding(const Tensor& found, const Tensor& right);
 
 /// A copy of a graph at the shapes of these inputs, with nothing that its outputs do not need.

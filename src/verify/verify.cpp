@@ -12,13 +12,15 @@ namespace tenon {
 namespace {
 
 /// A model's own 16-bit tensors are rounded at every node by the reference, but not within kernels.
-double default_max_error(const Portable& portable) {
+double max_error_of(const EngineCore& core) {
+  if (core.report().precision != Precision::fp32) {
+    return core.report().max_error;
+  }
   const auto is_narrow = [](const auto& node) {
     return compute_type(node->type().element) != node->type().element;
   };
-  const bool is_exact = portable.precision == Precision::fp32 &&
-                        std::ranges::none_of(portable.graph.nodes(), is_narrow);
-  return is_exact ? 1e-4 : 0.01;
+  const bool has_halves = std::ranges::any_of(core.portable().graph.nodes(), is_narrow);
+  return default_max_error(has_halves ? Precision::fp16 : Precision::fp32);
 }
 
 /// What a model was built from. A saved engine has lost that.
@@ -34,7 +36,7 @@ class Verifier {
         source_(std::move(source)),
         outputs_(engine.outputs()),
         expected_(outputs_.size()),
-        result_{options.max_error.value_or(default_max_error(core_.portable()))} {
+        result_{options.max_error.value_or(max_error_of(core_))} {
     if (!(result_.max_error >= 0)) {
       throw error("the error allowed must not be negative, but it is {}", result_.max_error);
     }

@@ -37,20 +37,20 @@ class Fusions : public DeviceTest {
 TEST_F(Fusions, LayerNormBeforeADenseLayer) {
   const Formula x = dense(input({2, 37, 16}), 208) + 3;
   expect_right({gelu(dense(layer_norm(x), 96))});
-  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+  EXPECT_EQ(has_kernel("with layer norm"), target().narrowing.storage == DataType::f16);
 }
 
 TEST_F(Fusions, LayerNormThatIsAlsoTheResidual) {
   const Formula x = layer_norm(dense(input({130, 8}), 128));
   expect_right({dense(relu(dense(x, 256)), 128) + x});
-  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+  EXPECT_EQ(has_kernel("with layer norm"), target().narrowing.storage == DataType::f16);
 }
 
 TEST_F(Fusions, LayerNormOfConstantRowsGivesItsShift) {
   const Value ones = builder().constant(filled(DataType::f32, {1, 64}, 1));
   const Value levels = input(Tensor::from<float>({4, 1}, {0, 1, -3.25F, 1000}));
   expect_right({dense(layer_norm(matmul(builder(), levels, ones), 1e-12), 32)});
-  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+  EXPECT_EQ(has_kernel("with layer norm"), target().narrowing.storage == DataType::f16);
 }
 
 TEST_F(Fusions, LayerNormOfRowsFarFromZero) {
@@ -62,7 +62,7 @@ TEST_F(Fusions, LayerNormOfRowsFarFromZero) {
   }
   const Value rows = matmul(builder(), levels, builder().constant(Tensor::from({2, 96}, pattern)));
   expect_right_in(Precision::fp16, {dense(layer_norm(rows), 32)}, 3e-3);
-  EXPECT_EQ(has_kernel("with layer norm"), target().real_storage == DataType::f16);
+  EXPECT_EQ(has_kernel("with layer norm"), target().narrowing.storage == DataType::f16);
 }
 
 TEST_F(Fusions, StoredMasksAndScoresKeepTheirRange) {

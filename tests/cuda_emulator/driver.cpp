@@ -255,8 +255,10 @@ int cuTensorMapEncodeIm2col(emulator::TensorMap* map, int type, unsigned, const 
           128 / channels};
   const long address_bits =
       reinterpret_cast<long>(start) | byte_strides[0] | byte_strides[1] | byte_strides[2];
-  return address_bits % 16 == 0 && channels == (type == 6 ? 64 : 32) && rows <= 256 ? 0
-                                                                                    : invalid_value;
+  const std::map<int, int> element_bytes{{0, 1}, {6, 2}, {7, 4}, {9, 2}};
+  return address_bits % 16 == 0 && channels * element_bytes.at(type) == 128 && rows <= 256
+             ? 0
+             : invalid_value;
 }
 
 int cuTensorMapEncodeTiled(emulator::TensorMap* map, int type, unsigned, const char* start,

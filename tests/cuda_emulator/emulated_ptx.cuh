@@ -57,6 +57,35 @@ inline unsigned half_bits(float value) {
                  static_cast<int>(rint(__builtin_ldexpf(magnitude, 10 - exponent))));
 }
 
+inline unsigned bfloat_bits(float value) {
+  const unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+inline unsigned level_bits(float value) {
+  return value > 0 ? static_cast<unsigned>(rint(value < 255 ? value : 255)) : 0;
+}
+
+// The sum of the products of what two words hold.
+
+inline double half_product(unsigned first, unsigned second) {
+  return double{half_value(first & 0xffff)} * half_value(second & 0xffff) +
+         double{half_value(first >> 16)} * half_value(second >> 16);
+}
+
+inline double bfloat_product(unsigned first, unsigned second) {
+  return double{__uint_as_float(first << 16)} * __uint_as_float(second << 16) +
+         double{__uint_as_float(first & 0xffff0000)} * __uint_as_float(second & 0xffff0000);
+}
+
+inline double byte_product(unsigned first, unsigned second) {
+  int sum = 0;
+  for (int shift = 0; shift < 32; shift += 8) {
+    sum += static_cast<unsigned char>(first >> shift) * static_cast<signed char>(second >> shift);
+  }
+  return sum;
+}
+
 /// Tensor cores round their sums toward zero.
 inline float truncated(double sum) {
   const auto nearest = static_cast<float>(sum);
@@ -64,8 +93,11 @@ inline float truncated(double sum) {
   return overshoots ? __uint_as_float(__float_as_uint(nearest) - 1) : nearest;
 }
 
-template <typename Product>
-void multiply(float (&sums)[4], const unsigned (&left)[4], const unsigned (&right)[2],
+inline void assign(float& result, double sum) { result = truncated(sum); }
+inline void assign(int& result, double sum) { result = static_cast<int>(sum); }
+
+template <typename Sum, typename Product>
+void multiply(Sum (&sums)[4], const unsigned (&left)[4], const unsigned (&right)[2],
               const Product& product) {
   struct Fragments {
     unsigned left[4];
@@ -81,7 +113,7 @@ void multiply(float (&sums)[4], const unsigned (&left)[4], const unsigned (&righ
       sum += product(row.left[number / 2], column.right[0]) +
              product(row.left[2 + number / 2], column.right[1]);
     }
-    sums[number] = truncated(sum);
+    assign(sums[number], sum);
   }
 }
 
@@ -115,10 +147,6 @@ T swizzled_element(Word first_chunk, unsigned row, unsigned element) {
   return *reinterpret_cast<const T*>(self().shared + (address ^ (address >> 7 & 7) << 4));
 }
 
-inline float swizzled_half(Word first_chunk, unsigned row, unsigned element) {
-  return half_value(swizzled_element<unsigned short>(first_chunk, row, element));
-}
-
 inline double tf32_product(unsigned first, unsigned second) {
   return double{__uint_as_float(first & ~0x1fffU)} * __uint_as_float(second & ~0x1fffU);
 }
@@ -136,22 +164,30 @@ void register_product(bool adds, Sums (&sums)[tiles], const unsigned (&left)[4],
   }
 }
 
-template <typename Sums, int tiles>
+template <auto product, typename Sums, int tiles>
 void warpgroup_product(Sums (&sums)[tiles], Word left, Word right) {
   const auto run = [](const Deferred& work) {
     for (unsigned number = 0; number < 4 * tiles; ++number) {
       const unsigned row = threadIdx.x / 32 % 4 * 16 + lane() / 4 + number / 2 % 2 * 8;
       const unsigned column = number / 4 * 8 + lane() % 4 * 2 + number % 2;
-      float& result = static_cast<float*>(work.target)[number];
+      auto& result = static_cast<Sums*>(work.target)[number / 4].value[number % 4];
       double sum = result;
-      for (unsigned element = 0; element < 16; ++element) {
-        sum += double{swizzled_half(work.first, row, element)} *
-               swizzled_half(work.second, column, element);
+      for (unsigned word = 0; word < 8; ++word) {
+        sum += product(swizzled_element<unsigned>(work.first, row, word),
+                       swizzled_element<unsigned>(work.second, column, word));
       }
-      result = truncated(sum);
+      assign(result, sum);
     }
   };
   self().defer(Queue::products, {run, &sums, left, right});
+}
+
+/// For an instruction that ends in its operands' types, and then a space.
+constexpr auto product_named(const char* text) {
+  while (text[1] != ' ') {
+    ++text;
+  }
+  return *text == '8' ? byte_product : (text[-3] == 'b' ? bfloat_product : half_product);
 }
 
 }  // namespace emulated
@@ -161,6 +197,18 @@ inline float widen_half(unsigned short bits) { return emulated::half_value(bits)
 inline unsigned narrow_to_halves(float first, float second) {
   return emulated::half_bits(first) | emulated::half_bits(second) << 16;
 }
+
+inline unsigned narrow_to_bfloats(float first, float second) {
+  return emulated::bfloat_bits(first) | emulated::bfloat_bits(second) << 16;
+}
+
+inline unsigned narrow_to_levels(float first, float second, float third, float fourth) {
+  using emulated::level_bits;
+  return level_bits(first) | level_bits(second) << 8 | level_bits(third) << 16 |
+         level_bits(fourth) << 24;
+}
+
+inline float widen_level(unsigned word, int place) { return word >> 8 * place & 0xff; }
 
 inline float approximate_exp2(float x) { return __builtin_exp2f(x); }
 inline float approximate_reciprocal(float x) { return 1 / x; }
@@ -225,11 +273,16 @@ inline void load_matrices_transposed(unsigned (&fragment)[4], const void* row) {
 
 inline void multiply_halves(float (&sums)[4], const unsigned (&left)[4],
                             const unsigned (&right)[2]) {
-  using emulated::half_value;
-  emulated::multiply(sums, left, right, [](unsigned first, unsigned second) {
-    return double{half_value(first & 0xffff)} * half_value(second & 0xffff) +
-           double{half_value(first >> 16)} * half_value(second >> 16);
-  });
+  emulated::multiply(sums, left, right, emulated::half_product);
+}
+
+inline void multiply_bfloats(float (&sums)[4], const unsigned (&left)[4],
+                             const unsigned (&right)[2]) {
+  emulated::multiply(sums, left, right, emulated::bfloat_product);
+}
+
+inline void multiply_bytes(int (&sums)[4], const unsigned (&left)[4], const unsigned (&right)[2]) {
+  emulated::multiply(sums, left, right, emulated::byte_product);
 }
 
 inline void multiply_tf32(float (&sums)[4], const unsigned (&left)[4], const unsigned (&right)[2]) {
@@ -331,6 +384,8 @@ void wait_for_warpgroup_products() {
 
 template <typename T>
 void pin(T& /*value*/) {}
+template <typename T>
+void pin_sum(T& /*value*/) {}
 
 inline unsigned long long swizzled_matrix(const void* start) {
   const auto offset = static_cast<const char*>(start) - shared_memory();
@@ -343,4 +398,4 @@ inline unsigned long long swizzled_matrix(const void* start) {
 #define TENON_REGISTER_PRODUCT(text, adds, sums, left, right, ...) \
   ptx::emulated::register_product(adds, sums, left, right)
 #define TENON_WARPGROUP_PRODUCT(text, sums, left, right, ...) \
-  ptx::emulated::warpgroup_product(sums, left, right)
+  ptx::emulated::warpgroup_product<ptx::emulated::product_named(text)>(sums, left, right)

@@ -90,7 +90,7 @@ TEST_F(SavedEngine, CanBeSavedOverItsOwnFileUnchanged) {
 TEST_F(SavedEngine, IsPlannedAgainWithAWarningOnAnotherDevice) {
   EngineFile file = read_engine_file(path());
   file.saved.target = "cuda sm_90 132";
-  write_engine_file(path(), file.portable, file.saved);
+  write_engine_file(path(), file.portable, file.report, file.saved);
   EXPECT_EQ(load().run({{"x", counting({3, 2})}}).at("y"), dense_result(3));
   EXPECT_THAT(warnings(), HasSubstr("built for 'cuda sm_90 132', so it is planned again"));
 }

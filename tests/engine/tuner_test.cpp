@@ -57,7 +57,7 @@ class FakeBackend : public Backend {
 
   std::string target() const override { return "fake"; }
   std::string hardware() const override { return "fake"; }
-  LoweringTarget lowering_target(DataType /*allowed*/) const override { return {}; }
+  LoweringTarget lowering_target(const Narrowing& /*allowed*/) const override { return {}; }
   Peaks peaks(DataType /*type*/) const override { return {1, 1}; }
 
   /// The cost model sees no difference, so it picks the first.

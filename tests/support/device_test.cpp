@@ -122,9 +122,9 @@ void DeviceTest::check(Precision precision, double tolerance) {
   const std::string before = print_graph(graph_);
   Graph graph = with_bindings(graph_, {});
   optimize(graph, {});
-  const auto schedule =
-      std::make_shared<const Schedule>(make_schedule(graph, *backend, precision, {}));
-  target_ = backend->lowering_target(storage_for(precision));
+  const auto schedule = std::make_shared<const Schedule>(
+      make_schedule(graph, *backend, narrowing_for(precision), {}));
+  target_ = backend->lowering_target(narrowing_for(precision));
   kernels_.clear();
   std::vector<Choice> choices = find_choices(*backend, *schedule);
   for (const Choice& choice : choices) {

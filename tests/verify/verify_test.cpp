@@ -136,8 +136,8 @@ class FlawedCpu : public Backend {
 
   std::string target() const override { return real_->target(); }
   std::string hardware() const override { return real_->hardware(); }
-  LoweringTarget lowering_target(DataType type) const override {
-    return real_->lowering_target(type);
+  LoweringTarget lowering_target(const Narrowing& allowed) const override {
+    return real_->lowering_target(allowed);
   }
   Peaks peaks(DataType type) const override { return real_->peaks(type); }
   std::vector<Tactic> tactics(const Schedule& schedule, const Kernel& kernel) const override {

@@ -295,7 +295,7 @@ class CpuBackend : public Backend {
   std::string hardware() const override {
     return fmt::format("{}, {} thread{}", target(), threads_, threads_ == 1 ? "" : "s");
   }
-  LoweringTarget lowering_target(DataType /*allowed*/) const override {
+  LoweringTarget lowering_target(const Narrowing& /*allowed*/) const override {
     // About the second-level cache of today's processors.
     return {.fuses_dominant_ops = true, .cache_bytes = int64_t{1} << 20};
   }

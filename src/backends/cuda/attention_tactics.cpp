@@ -22,7 +22,7 @@ class AttentionPlanner {
   AttentionPlanner(const Job& job, const Attention& problem)
       : job_(job),
         problem_(problem),
-        element_(job.schedule.real_storage),
+        element_(job.kernel.factors),
         element_bytes_(static_cast<int>(size_of(element_))),
         groups_(job.kernel.result.shape[0]),
         rows_(job.kernel.result.shape[1]),
@@ -38,7 +38,7 @@ class AttentionPlanner {
   }
 
   Launch plain_launch() const {
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     const std::array names{"Queries", "Keys", "Values", "Score"};
     for (std::size_t number = 0; number < names.size(); ++number) {
       source.add_program(names[number], job_.kernel.operands[number], 1);
@@ -90,7 +90,7 @@ class AttentionPlanner {
   Launch launch(const AttentionConfig& config) const {
     const std::vector<Program>& operands = job_.kernel.operands;
     const int width = chunk_bytes / element_bytes_;
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     source.add_program("Queries", padded(operands[0], 2, depth_), width, element_);
     source.add_program("Keys", padded(operands[1], 2, depth_), width, element_);
     source.add_program("Values", padded(operands[2], 2, columns_), width, element_);

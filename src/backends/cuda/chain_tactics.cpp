@@ -27,7 +27,7 @@ std::string_view add_stencil(KernelSource& source, const Job& job, const Stencil
 Launch plain_launch(const Job& job, const ContractionThenStencil& problem) {
   const Program term = as_summation(first_half(job.kernel)).term;
   const Sweep& sweep = problem.stencil.sweep;
-  KernelSource source(job.schedule);
+  KernelSource source(job);
   source.add_program("Term", term, 1);
   source.add_program("Between", job.kernel.operands[2], 1);
   const std::string_view weights = add_stencil(source, job, problem.stencil, 1);
@@ -73,7 +73,7 @@ class ChainPlanner {
   }
 
   Launch launch(const ChainConfig& config) const {
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     source.add_program("Image", problem_.image, problem_.chunk_elements(), problem_.element);
     source.add_program("Between", job_.kernel.operands[2], 2);
     const std::string_view weights = add_stencil(source, job_, stencil_, config.rectangle.width);

@@ -7,7 +7,7 @@ std::optional<TensorProblem> TensorProblem::of(const Job& job, const Contraction
                                                int unit_bytes, Pixels pixels) {
   const std::vector<Program>& operands = job.kernel.operands;
   const bool of_halves = operands[0].instructions.back().type == DataType::f16;
-  const DataType element = of_halves ? DataType::f16 : job.schedule.real_storage;
+  const DataType element = of_halves ? DataType::f16 : job.kernel.factors;
   const int64_t longest =
       std::max({problem.groups, problem.features, problem.sweep.taps() * problem.channels});
   if (operands[0].type() != DataType::f32 || problem.channels == 0 || !fits_in_int(problem.sweep) ||
@@ -55,11 +55,13 @@ std::string row_norm_text(const Contraction& problem) {
 }
 
 std::string warpgroup_instruction(int columns, DataType element) {
+  const bool of_levels = element == DataType::u8;
   std::vector<std::string> names;
   std::vector<std::string> operands;
   for (int number = 0; number < columns / 2; ++number) {
     names.push_back(fmt::format("%{}", number));
-    operands.push_back(fmt::format("\"+f\"(sums[{}].value[{}])", number / 4, number % 4));
+    operands.push_back(
+        fmt::format("\"+{}\"(sums[{}].value[{}])", of_levels ? 'r' : 'f', number / 4, number % 4));
   }
   if (element == DataType::f32) {
     const auto product = [&](std::string_view name, bool adds) {
@@ -67,7 +69,7 @@ std::string warpgroup_instruction(int columns, DataType element) {
       std::ranges::replace(results, '+', adds ? '+' : '=');
       const int next = columns / 2;
       return fmt::format(
-          R"(  static void {}(TensorCore<Half>::Sums (&sums)[{}], const unsigned (&left)[4], unsigned long long right) {{
+          R"(  static void {}(FloatSums (&sums)[{}], const unsigned (&left)[4], unsigned long long right) {{
     TENON_REGISTER_PRODUCT("wgmma.mma_async.sync.aligned.m64n{}k8.f32.tf32.tf32 {{{}}}, {{%{}, %{}, %{}, %{}}}, %{}, %{}, 1, 1;",
                            {:d}, sums, left, right, {});
   }}
@@ -75,17 +77,21 @@ std::string warpgroup_instruction(int columns, DataType element) {
           name, columns / 8, columns, fmt::join(names, ", "), next, next + 1, next + 2, next + 3,
           next + 4, next + 5, adds, results);
     };
-    return "struct Instruction {\n" + product("start", false) + product("run", true) + "};\n";
+    return "struct Instruction {\n  using Sums = FloatSums;\n" + product("start", false) +
+           product("run", true) + "};\n";
   }
+  const std::string types = of_levels ? "k32.s32.u8.s8" : fmt::format("k16.f32.{0}.{0}", element);
   return fmt::format(R"(struct Instruction {{
-  static void run(TensorCore<Half>::Sums (&sums)[{}], unsigned long long left, unsigned long long right) {{
-    TENON_WARPGROUP_PRODUCT("wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 {{{}}}, %{}, %{}, 1, 1, 1, 0, 0;",
+  using Sums = {};
+  static void run(Sums (&sums)[{}], unsigned long long left, unsigned long long right) {{
+    TENON_WARPGROUP_PRODUCT("wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, 1{};",
                             sums, left, right, {});
   }}
 }};
 )",
-                     columns / 8, columns, fmt::join(names, ", "), columns / 2, columns / 2 + 1,
-                     fmt::join(operands, ", "));
+                     of_levels ? "IntegerSums" : "FloatSums", columns / 8, columns, types,
+                     fmt::join(names, ", "), columns / 2, columns / 2 + 1,
+                     of_levels ? "" : ", 1, 1, 0, 0", fmt::join(operands, ", "));
 }
 
 Program padded(const Program& program, int axis, int64_t extent) {

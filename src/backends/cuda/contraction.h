@@ -33,7 +33,7 @@ struct TensorProblem {
   /// Padded with zeros, in the image and the filter too.
   int64_t channels;
   int64_t features;
-  /// What the tensor cores multiply: f16, or f32 in split form.
+  /// What the tensor cores multiply: 16-bit reals, f32 in split form, or u8 for levels.
   DataType element;
   Program image;
   Program filter;
@@ -46,6 +46,7 @@ struct TensorProblem {
   static std::optional<TensorProblem> of(const Job& job, const Contraction& problem, int unit_bytes,
                                          Pixels pixels = Pixels::lined_up);
 
+  DataType weight_type() const { return element == DataType::u8 ? DataType::i8 : element; }
   int element_bytes() const { return static_cast<int>(size_of(element)); }
   int64_t pixel_bytes() const { return channels * element_bytes(); }
   int chunk_elements() const { return chunk_bytes / element_bytes(); }
@@ -55,8 +56,12 @@ struct TensorProblem {
   std::string shape_text() const;
 };
 
-/// The struct with one warpgroup product of 64 rows by `columns`.
-std::string warpgroup_instruction(int columns, DataType element = DataType::f16);
+/// Whether there is a warpgroup product of 64 rows by `columns`.
+inline bool has_warpgroup_instruction(int columns, DataType element) {
+  return columns % (element == DataType::u8 && columns > 24 ? 16 : 8) == 0;
+}
+/// The struct with that product.
+std::string warpgroup_instruction(int columns, DataType element);
 
 /// The shared memory of the device's Epilogue.
 int64_t epilogue_bytes(int64_t rows, int columns, int warp_splits, int block_splits);

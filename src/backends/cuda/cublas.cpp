@@ -8,6 +8,7 @@ namespace {
 // The library's enumerators.
 constexpr int real_32 = 0;
 constexpr int real_16 = 2;
+constexpr int real_16_bf = 14;
 constexpr int compute_in_32 = 68;
 constexpr int layout_batch_count = 5;
 constexpr int layout_batch_stride = 6;
@@ -104,7 +105,8 @@ class CublasCall : public LibraryCall {
   }
 
   Resource layout(int64_t length, int64_t count, MatrixStrides strides) const {
-    const int type = product_.element == DataType::f16 ? real_16 : real_32;
+    const int narrow_type = product_.element == DataType::f16 ? real_16 : real_16_bf;
+    const int type = product_.element == DataType::f32 ? real_32 : narrow_type;
     Handle handle = nullptr;
     require(cublas().create_layout(&handle, type, length, count, strides.row));
     Resource made(handle, cublas().destroy_layout);

@@ -46,13 +46,15 @@ class CudaBackend : public Backend {
     return device_ == nullptr ? ""
                               : fmt::format("{}, sm_{}", device_->name(), target_.architecture);
   }
-  LoweringTarget lowering_target(DataType allowed) const override {
-    const bool tensor_cores = allowed == DataType::f16 || target_.has_tf32();
-    return {.real_storage = allowed,
+  LoweringTarget lowering_target(const Narrowing& allowed) const override {
+    // BF16 and the products of bytes that we use came with TF32.
+    const bool has_type = allowed.factors == DataType::f16 || target_.has_tf32();
+    return {.narrowing = has_type ? allowed : Narrowing{},
+            .multiplies_bytes = target_.has_tf32(),
             .fuses_into_images = true,
             .runs_side_by_side = true,
-            .fuses_dominant_ops = tensor_cores,
-            .has_tensor_cores = tensor_cores,
+            .fuses_dominant_ops = has_type,
+            .has_tensor_cores = has_type,
             .has_clusters = target_.has_overlap()};
   }
 
@@ -62,7 +64,9 @@ class CudaBackend : public Backend {
     }
     const Target& own = device_->target();
     // A product of floats is three of TF32, each at half the rate.
-    const double per_cycle = own.half_operations_per_cycle() / (type == DataType::f16 ? 1.0 : 6.0);
+    const double products = type == DataType::f32 ? 3 : 1;
+    const double per_cycle =
+        own.half_operations_per_cycle() * 2 / products / static_cast<double>(size_of(type));
     return {per_cycle * own.multiprocessors * device_->megahertz(),
             device_->bytes_per_microsecond()};
   }

@@ -43,7 +43,7 @@ std::vector<CudaTactic> pointwise_tactics(const Job& job) {
       constexpr int threads = 128;
       const int64_t blocks = ceil_div(product(result.shape) / width, int64_t{threads} * rounds);
       const auto make = [=, &result] {
-        KernelSource source(job.schedule);
+        KernelSource source(job);
         source.add_program("Result", result, width);
         return source.finish(
             "pointwise.cuh",
@@ -87,7 +87,7 @@ void add_summation_result(KernelSource& source, const Kernel& kernel, int width)
 Launch summation_launch(const Job& job, const Summation& summation, const SummationShape& shape) {
   const Extents& extents = summation.term.shape;
   const DataType type = summation.term.type();
-  KernelSource source(job.schedule);
+  KernelSource source(job);
   source.add_program("Term", summation.term, shape.width);
   add_summation_result(source, job.kernel, shape.width);
   source.add_combine(summation.combine, type);
@@ -166,7 +166,7 @@ std::vector<CudaTactic> normalization_tactics(const Job& job, const Normalizatio
       const int per_block = std::max((rows < 1024 ? 32 : 128) / per_row, 1);
       const Grid grid{ceil_div(rows, per_block), per_row * per_block, 2 * 16 * 8};
       const auto make = [=, &operand] {
-        KernelSource source(job.schedule);
+        KernelSource source(job);
         source.add_program("Operand", operand, width);
         source.add_program("Result", job.kernel.result, width);
         return source.finish(

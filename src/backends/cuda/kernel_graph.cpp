@@ -15,7 +15,9 @@ constexpr std::size_t max_prefetch_bytes = std::size_t{8} << 20;
 
 OpaqueTensorMap encode(const TensorMap& map, void* buffer) {
   // The driver's enumerators.
-  const int type = map.type == DataType::f16 ? 6 : 7;
+  const std::map<DataType, int> types{
+      {DataType::u8, 0}, {DataType::f16, 6}, {DataType::f32, 7}, {DataType::bf16, 9}};
+  const int type = types.at(map.type);
   constexpr int no_interleave = 0;
   constexpr int swizzle_128_bytes = 3;
   constexpr int promote_to_128_bytes = 2;

@@ -17,10 +17,10 @@ struct Memory {
   bool is_constant;
 };
 
-std::string function_name(ScalarFunction function, DataType type, DataType real_storage) {
+std::string function_name(ScalarFunction function, DataType type, DataType factors) {
   using F = ScalarFunction;
   constexpr std::array has_fast_form{F::exp, F::sigmoid, F::tanh, F::erf, F::min, F::max};
-  const bool fast = real_storage == DataType::f16 && compute_type(type) == DataType::f32 &&
+  const bool fast = factors != DataType::f32 && compute_type(type) == DataType::f32 &&
                     std::ranges::count(has_fast_form, function) != 0;
   return fmt::format("{}::{}", fast ? "fast" : "scalar", name_of(function));
 }
@@ -33,9 +33,9 @@ std::string for_each_lane(std::string_view statement, int step = 1) {
 /// Prints the three phases of one program, whose last axis has been split into packs and lanes.
 class StructWriter {
  public:
-  StructWriter(const Program& lanes, const std::vector<Memory>& memories, DataType real_storage)
+  StructWriter(const Program& lanes, const std::vector<Memory>& memories, DataType factors)
       : program_(lanes),
-        real_storage_(real_storage),
+        factors_(factors),
         memories_(memories),
         lane_axis_(count_of(lanes.shape) - 1),
         width_(static_cast<int>(lanes.shape.back())) {
@@ -135,8 +135,21 @@ class StructWriter {
     return tests.empty() ? "true" : fmt::format("({})", fmt::join(tests, " && "));
   }
 
+  std::string_view stored_name(int number) const {
+    const DataType type = memories_[number].type;
+    return is_real(program_.instructions[number].type) ? real_type_name(type) : type_name(type);
+  }
+
+  /// The instruction whose value a store takes. Storing a level rounds and clamps by itself.
+  int stored_value(int number) const {
+    const int operand = program_.instructions[number].operands[0];
+    const Instruction& value = program_.instructions[operand];
+    const bool is_level = value.kind == Kind::apply && value.function == ScalarFunction::level;
+    return is_level && memories_[number].type == DataType::u8 ? value.operands[0] : operand;
+  }
+
   std::string base(int number) const {
-    return fmt::format("parameters.buffer<{}>({})", type_name(memories_[number].type),
+    return fmt::format("parameters.buffer<{}>({})", stored_name(number),
                        memories_[number].argument);
   }
 
@@ -177,7 +190,7 @@ class StructWriter {
     const bool early = memories_[number].is_constant && (axes & ~group_pack_and_lane) == 0;
     Phase& phase = early ? constants_ : fetched_;
     const std::string field = fmt::format("{}.v{}", phase.variable, number);
-    const std::string_view type = type_name(memories_[number].type);
+    const std::string_view type = stored_name(number);
     if (access(load) == Access::scattered) {
       const int piece = widest_piece(load);
       phase.fields +=
@@ -215,7 +228,7 @@ class StructWriter {
                            address(number, true), operands[0], step.stride, condition(step, true),
                            step.extent);
       case Kind::apply:
-        return fmt::format("{}({})", function_name(step.function, step.type, real_storage_),
+        return fmt::format("{}({})", function_name(step.function, step.type, factors_),
                            fmt::join(operands, ", "));
       case Kind::cast:
         return fmt::format("widen(narrow<{}>({}))", type_name(step.type), operands[0]);
@@ -235,19 +248,19 @@ class StructWriter {
       const std::string position = fmt::format("v{}.lane[0]", step.operands[1]);
       statements_ += for_each_lane(fmt::format(
           "if ({0} >= 0 && {0} < {1}) *({2} + {0} * {3}) = narrow<{4}>(v{5}.lane[lane])", position,
-          step.extent, address(number, true), step.stride, type_name(memories_[number].type),
-          step.operands[0]));
+          step.extent, address(number, true), step.stride, stored_name(number), step.operands[0]));
     } else if (access(step) == Access::contiguous) {
-      statements_ += fmt::format("    store({}, v{});\n", address(number, false), step.operands[0]);
+      statements_ +=
+          fmt::format("    store({}, v{});\n", address(number, false), stored_value(number));
     } else {
       statements_ +=
           for_each_lane(fmt::format("*({}) = narrow<{}>(v{}.lane[lane])", address(number, true),
-                                    type_name(memories_[number].type), step.operands[0]));
+                                    stored_name(number), stored_value(number)));
     }
   }
 
   const Program& program_;
-  DataType real_storage_;
+  DataType factors_;
   const std::vector<Memory>& memories_;
   int lane_axis_;
   int width_;
@@ -279,6 +292,10 @@ std::string_view type_name(DataType type) {
       "int",  "long long", "unsigned char", "unsigned short", "unsigned",    "unsigned long long",
       "bool"};
   return names.at(static_cast<std::size_t>(type));
+}
+
+std::string_view real_type_name(DataType type) {
+  return type == DataType::u8 ? "Level" : type_name(type);
 }
 
 std::string literal(double value, DataType type) {
@@ -343,7 +360,7 @@ void KernelSource::add_program(std::string_view name, const Program& program, in
     largest_index_ = std::max(largest_index_, magnitude(step.offset));
   }
   largest_index_ = std::max(largest_index_, std::ranges::max(lanes.shape));
-  definitions_ += StructWriter(lanes, memories, schedule_.real_storage).text(name, copied);
+  definitions_ += StructWriter(lanes, memories, factors_).text(name, copied);
 }
 
 void KernelSource::add_packed_program(std::string_view name, const Packing& packing, int width) {
@@ -353,7 +370,7 @@ void KernelSource::add_packed_program(std::string_view name, const Packing& pack
       {.kind = Kind::load, .type = packing.type, .offset = row_major_offset(to_shape(shape))});
   const std::vector<Memory> memories{{add_packed(packing), packing.type, true}};
   const Program lanes = dense.reindexed(split_into_lanes(shape, width));
-  definitions_ += StructWriter(lanes, memories, schedule_.real_storage).text(name, packing.type);
+  definitions_ += StructWriter(lanes, memories, factors_).text(name, packing.type);
 }
 
 void KernelSource::add_combine(ScalarFunction combine, DataType type) {
@@ -363,7 +380,7 @@ void KernelSource::add_combine(ScalarFunction combine, DataType type) {
 }};
 )",
                               type_name(type), literal(identity_of(combine, type), type),
-                              function_name(combine, type, schedule_.real_storage));
+                              function_name(combine, type, factors_));
 }
 
 int KernelSource::add_packed(const Packing& packing) {

@@ -9,6 +9,8 @@ namespace tenon::cuda {
 
 /// The C++ name of the type that stores `type`.
 std::string_view type_name(DataType type);
+/// The same, where the elements are floats: a byte then holds a level.
+std::string_view real_type_name(DataType type);
 /// A C++ expression for `value` in the compute type of `type`.
 std::string literal(double value, DataType type);
 
@@ -37,7 +39,7 @@ struct Grid {
 /// Collects the generated part of one kernel: its fused programs and the call of its template.
 class KernelSource {
  public:
-  explicit KernelSource(const Schedule& schedule) : schedule_(schedule) {}
+  explicit KernelSource(const Job& job) : schedule_(job.schedule), factors_(job.kernel.factors) {}
 
   /// Defines the struct `name` for a program, as kernels/basics.cuh describes it. The last axis is
   /// padded with zeros to whole packs. The struct is direct if it only loads packs of `copied`.
@@ -60,6 +62,7 @@ class KernelSource {
   int argument_for(int buffer, int64_t byte_offset);
 
   const Schedule& schedule_;
+  DataType factors_;
   std::vector<Argument> arguments_;
   std::optional<TensorMap> tensor_map_;
   std::string definitions_;

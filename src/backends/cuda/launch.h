@@ -27,7 +27,7 @@ struct Argument {
   std::optional<Packing> packing;
 };
 
-/// A tensor of halves or floats as the copy engine sees it, with axes from the innermost outward.
+/// A tensor as the copy engine sees it, with axes from the innermost outward.
 struct TensorMap {
   /// Where the corner of a window starts, how far beyond the last element it ends, and its stride.
   struct WindowAxis {

@@ -105,7 +105,8 @@ class SplitResult {
   }
 
   Launch rest() const {
-    Kernel kernel{.problem = Pointwise{}, .result = job_.kernel.result};
+    Kernel kernel{
+        .problem = Pointwise{}, .result = job_.kernel.result, .factors = job_.kernel.factors};
     kernel.result.instructions[taken_] = reload_;
     kernel.result.keep_only([](const Instruction& step) { return step.kind == Kind::store; });
     return list_tactics({job_.target, job_.schedule, kernel}).front().make();
@@ -200,7 +201,9 @@ std::vector<CudaTactic> library_tactics(const Job& job, const Contraction& probl
   }
   // Sums that are stored in FP32 are also multiplied in it, without tensor cores.
   const DataType element = job.schedule.buffers[load->buffer].type;
-  if (element != DataType::f16 && element != DataType::f32) {
+  const bool of_bfloats = element == DataType::bf16 && problem.sweep.taps() == 1;
+  if (element != DataType::f16 && element != DataType::f32 &&
+      !(of_bfloats && job.kernel.factors == element)) {
     return {};
   }
   const SplitResult result(job, element);
@@ -208,7 +211,7 @@ std::vector<CudaTactic> library_tactics(const Job& job, const Contraction& probl
     return {};
   }
   constexpr double float_operations_per_cycle = 256;
-  const double per_cycle = element == DataType::f16 ? job.target.half_operations_per_cycle()
+  const double per_cycle = element != DataType::f32 ? job.target.half_operations_per_cycle()
                                                     : float_operations_per_cycle;
   const double multiplying = operations / (0.8 * per_cycle * job.target.multiprocessors);
   const double moving = memory_cycles(job);

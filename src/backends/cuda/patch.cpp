@@ -47,7 +47,7 @@ Packing pack_fragments(const TensorProblem& problem) {
   map.source = {at[0], at[2], at[3] * per_step + (at[6] * 4 + at[5]) * per_word + at[7],
                 at[1] * 8 + at[4]};
   map.require_within(to_shape(problem.filter.shape));
-  return {problem.filter.reindexed(map), problem.element};
+  return {problem.filter.reindexed(map), problem.weight_type()};
 }
 
 }  // namespace tenon::cuda

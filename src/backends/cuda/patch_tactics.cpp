@@ -39,17 +39,18 @@ class PatchPlanner {
   }
 
   Launch launch(const PatchConfig& config) const {
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     source.add_program("Image", problem_.image, problem_.chunk_elements(), problem_.element);
     source.add_program("Result", job_.kernel.result, result_width(config));
     const int weights = source.add_packed(pack_fragments(problem_));
     const int64_t across = ceil_div(problem_.features, config.columns) * config.block_splits;
-    return source.finish("patch_contraction.cuh",
-                         fmt::format("patch_contraction<PatchConfig{},\n    {}, Image, "
-                                     "Result>(parameters, parameters.buffer<unsigned>({}))",
-                                     config.text(problem_), type_name(problem_.element), weights),
-                         {blocks(config), config.threads(), static_cast<int>(shared_bytes(config)),
-                          config.block_splits, 1, Bands{blocks(config) / across, across}});
+    return source.finish(
+        "patch_contraction.cuh",
+        fmt::format("patch_contraction<PatchConfig{},\n    {}, Image, "
+                    "Result>(parameters, parameters.buffer<unsigned>({}))",
+                    config.text(problem_), real_type_name(problem_.element), weights),
+        {blocks(config), config.threads(), static_cast<int>(shared_bytes(config)),
+         config.block_splits, 1, Bands{blocks(config) / across, across}});
   }
 
  private:

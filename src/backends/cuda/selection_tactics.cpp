@@ -40,7 +40,7 @@ struct Call {
 
 CudaTactic tactic_for(const Job& job, const Call& call) {
   const auto make = [=] {
-    KernelSource source(job.schedule);
+    KernelSource source(job);
     for (std::size_t number = 0; number < call.operands.size(); ++number) {
       source.add_program(call.operands[number], job.kernel.operands[number], 1);
     }

@@ -31,7 +31,7 @@ class SqueezeExcitePlanner {
   }
 
   double estimate(const Sharing& sharing) const {
-    const auto element_bytes = static_cast<double>(size_of(job_.schedule.real_storage));
+    const auto element_bytes = static_cast<double>(size_of(job_.kernel.factors));
     // Memory is read in sectors of 32 bytes, however few of them are wanted.
     const double pixel_bytes =
         std::max(static_cast<double>(own_channels(sharing)) * element_bytes, 32.0);
@@ -54,7 +54,7 @@ class SqueezeExcitePlanner {
 
   Launch launch(const Sharing& sharing) const {
     const std::vector<Program>& operands = job_.kernel.operands;
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     source.add_program("Image", operands[0], sharing.width);
     source.add_packed_program("Squeeze", by_output(operands[1]), 1);
     source.add_program("Hidden", operands[2], 1);
@@ -77,7 +77,7 @@ class SqueezeExcitePlanner {
   Packing by_output(const Program& weights) const {
     const Extents shape{1, weights.shape[0], weights.shape[1]};
     return {weights.reshaped(shape).reindexed(IndexMap::transpose(to_shape(shape), {0, 2, 1})),
-            job_.schedule.real_storage};
+            job_.kernel.factors};
   }
 
   int64_t own_pixels(const Sharing& sharing) const {
@@ -125,8 +125,8 @@ std::vector<CudaTactic> squeeze_excite_tactics(const Job& job, const SqueezeExci
                        {sharing.threads, sharing.pixel_splits, sharing.cluster(), sharing.width}});
   };
   add(std::string(general_tactic), {128, 1, 1, 1});
-  const int widest = widest_pack(job.kernel.operands[0],
-                                 16 / static_cast<int>(size_of(job.schedule.real_storage)));
+  const int widest =
+      widest_pack(job.kernel.operands[0], 16 / static_cast<int>(size_of(job.kernel.factors)));
   for (const int cluster : {1, 4, 8}) {
     for (int pixel_splits = 1; pixel_splits <= cluster; pixel_splits *= 2) {
       for (int width = widest; width >= std::max(widest / 4, 1); width /= 2) {

@@ -44,7 +44,7 @@ class StencilPlanner {
 
   Launch launch(const Rectangle& shape) const {
     const Kernel& kernel = job_.kernel;
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     source.add_program("Image", kernel.operands[0], shape.width);
     const std::string_view weights = add_stencil_programs(
         source, problem_, weighted_ ? &kernel.operands[1] : nullptr, kernel.result, shape.width);

@@ -27,6 +27,9 @@ struct StreamedConfig {
   bool leaves_room;
   /// 2 for floats, whose weights have high and low parts, and whose sums need a second set.
   int parts;
+  /// The most columns in a pack of results. Levels fill the widest store only with 16, but their
+  /// scales and biases then take twice the registers.
+  int max_width;
 
   int warpgroups() const { return team.row_warpgroups * team.column_warpgroups; }
   int sums_per_thread() const { return team.rows * columns / (128 * warpgroups()); }
@@ -45,7 +48,8 @@ struct StreamedConfig {
 Kernel with_taps_as_channels(const Kernel& kernel) {
   Contraction problem = std::get<Contraction>(kernel.problem);
   SweepAxis& x = problem.sweep.axes[2];
-  if (problem.channels % 64 == 0 || x.size == 1 || x.dilation != 1 || x.padding != 0 || x.pads()) {
+  if (problem.channels % (kernel.factors == DataType::u8 ? 128 : 64) == 0 || x.size == 1 ||
+      x.dilation != 1 || x.padding != 0 || x.pads()) {
     return kernel;
   }
   const int64_t channels = problem.channels;
@@ -60,7 +64,11 @@ Kernel with_taps_as_channels(const Kernel& kernel) {
   const Program image = kernel.operands[0].reindexed(runs);
   const Program filter = kernel.operands[1].reshaped(
       {problem.groups, problem.sweep.taps(), problem.channels, problem.features});
-  return image.strides_in_place() ? Kernel{problem, {image, filter}, kernel.result} : kernel;
+  const Kernel joined{.problem = problem,
+                      .operands{image, filter},
+                      .result = kernel.result,
+                      .factors = kernel.factors};
+  return image.strides_in_place() ? joined : kernel;
 }
 
 /// The image as the copy engine reads it, if it lies in memory with plain strides.
@@ -85,7 +93,7 @@ std::optional<TensorMap> map_image(const Job& job, const Kernel& kernel,
                 .extents{image.shape[5]}};
   for (const int axis : is_matrix ? std::vector{4} : std::vector{4, 3, 1}) {
     // An axis of one element has no stride of its own, but the driver wants one.
-    const int64_t stride = image.shape[axis] == 1 ? 8 : (*strides)[axis];
+    const int64_t stride = image.shape[axis] == 1 ? chunk_bytes : (*strides)[axis];
     if (stride <= 0) {
       return std::nullopt;
     }
@@ -129,7 +137,8 @@ Packing pack_slabs(const TensorProblem& problem, int columns, int width) {
   map.source = {0, at[0], at[1] * slab_channels + chunk * problem.chunk_elements() + at[8],
                 at[2] * columns + (at[4] * 4 + row / 2) * width + at[5] * 2 + row % 2};
   map.require_within(to_shape(problem.filter.shape));
-  return {problem.filter.reindexed(map), problem.element, split_form ? columns * slab_channels : 0};
+  return {problem.filter.reindexed(map), problem.weight_type(),
+          split_form ? columns * slab_channels : 0};
 }
 
 /// Whether all weights stay finite when they are rounded to their high parts.
@@ -149,16 +158,25 @@ class StreamedPlanner {
 
   std::vector<std::pair<double, StreamedConfig>> likeliest(std::size_t count) const {
     std::vector<std::pair<double, StreamedConfig>> configs;
+    const int parts = problem_.element == DataType::f32 ? 2 : 1;
+    const auto add = [&](StreamedConfig config) {
+      if (can_run(config)) {
+        configs.emplace_back(estimate(config), config);
+      }
+      if (width(config) > 8) {
+        config.max_width = 8;
+        if (can_run(config)) {
+          configs.emplace_back(estimate(config), config);
+        }
+      }
+    };
     for (const Team& team : teams) {
       for (const int columns : {16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256}) {
         for (const int peers : {1, 2, 4}) {
           for (const int block_splits : {1, 2, 3, 4, 6, 8}) {
             for (const bool leaves_room : {false, true}) {
-              const StreamedConfig config{team,         columns,     peers,
-                                          block_splits, leaves_room, problem_.element_bytes() / 2};
-              if (can_run(config)) {
-                configs.emplace_back(estimate(config), config);
-              }
+              add({team, columns, peers, block_splits, leaves_room, parts,
+                   problem_.chunk_elements()});
             }
           }
         }
@@ -170,7 +188,7 @@ class StreamedPlanner {
 
   Launch launch(const StreamedConfig& config) const {
     const Team& team = config.team;
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     source.add_program("Result", job_.kernel.result, width(config));
     source.add_definition(
         warpgroup_instruction(config.columns / team.column_warpgroups, problem_.element));
@@ -178,7 +196,8 @@ class StreamedPlanner {
     TensorMap map = map_;
     map.box = {slab_bytes / problem_.element_bytes(), team.rows};
     source.set_tensor_map(map);
-    const int spare_registers = register_limit(config) - config.registers() - 40;
+    const int spare_registers =
+        register_limit(config) - config.registers() - 40 - scale_registers(config);
     const bool fetches_early =
         config.sums_per_thread() * work_.fetched_bytes / 4 <= spare_registers;
     const int64_t across = ceil_div(problem_.features, config.columns);
@@ -196,7 +215,7 @@ class StreamedPlanner {
             problem_.shape_text(), !map.window.empty(), team.rows, config.columns, team.count,
             team.row_warpgroups, team.column_warpgroups, stages(config), config.peers,
             config.block_splits, config.moves_registers(), fetches_early, job_.kernel.follows_batch,
-            type_name(problem_.element), weights),
+            real_type_name(problem_.element), weights),
         {clusters(config) * config.cluster(), config.threads(),
          stages(config) * config.stage_bytes() + other_bytes(config), config.cluster(),
          config.leaves_room ? 2 : 1, Bands{tiles(config) / across, across * config.cluster()}});
@@ -206,7 +225,12 @@ class StreamedPlanner {
   int width(const StreamedConfig& config) const {
     return widest_pack(
         job_.kernel.result,
-        std::gcd(config.columns / config.team.column_warpgroups / 4, problem_.chunk_elements()));
+        std::gcd(config.columns / config.team.column_warpgroups / 4, config.max_width));
+  }
+
+  /// What the constants of two packs of levels take beyond those of halves.
+  int scale_registers(const StreamedConfig& config) const {
+    return problem_.element == DataType::u8 ? 4 * width(config) - 16 : 0;
   }
 
   int64_t all_slabs() const {
@@ -256,7 +280,8 @@ class StreamedPlanner {
 
   bool can_run(const StreamedConfig& config) const {
     const Team& team = config.team;
-    if (config.columns % (8 * team.column_warpgroups) != 0 ||
+    if (config.columns % team.column_warpgroups != 0 ||
+        !has_warpgroup_instruction(config.columns / team.column_warpgroups, problem_.element) ||
         config.columns % (8 * config.peers) != 0 || width(config) < 2 ||
         config.columns >= 2 * round_up(problem_.features, 8) || config.cluster() > 8 ||
         (config.parts > 1 && team.rows > 64 * team.row_warpgroups) ||
@@ -273,7 +298,7 @@ class StreamedPlanner {
     return all_start && (config.block_splits == 1 || splits_well) &&
            (team.count == 1 || tiles_each(config) > 1) && stages(config) >= least_stages &&
            std::max(config.sums_per_thread() + (config.block_splits > 1 ? 48 : 36) +
-                        8 * work_.fetched_bytes +
+                        8 * work_.fetched_bytes + scale_registers(config) +
                         (problem_.row_norm.empty() ? 0 : team.rows / team.row_warpgroups / 4),
                     config.registers() + 32) <= register_limit(config) &&
            !(config.leaves_room && config.moves_registers());
@@ -354,12 +379,12 @@ std::vector<CudaTactic> streamed_tactics(const Job& job, const Contraction& prob
   std::vector<CudaTactic> tactics;
   for (const auto& [cycles, config] : planner->likeliest(60)) {
     const std::string name =
-        fmt::format("streamed {}x{} warpgroups {}x{}{}{}{}{}", config.team.rows, config.columns,
+        fmt::format("streamed {}x{} warpgroups {}x{}{}{}{}{}{}", config.team.rows, config.columns,
                     config.team.row_warpgroups, config.team.column_warpgroups,
                     config.team.count > 1 ? " twice" : "",
                     config.peers > 1 ? fmt::format(" peers {}", config.peers) : "",
                     config.block_splits > 1 ? fmt::format(" cluster {}", config.block_splits) : "",
-                    config.leaves_room ? " half" : "");
+                    config.leaves_room ? " half" : "", config.max_width > 8 ? " wide" : "");
     tactics.push_back(
         {{name, cycles_to_microseconds(cycles)},
          [planner, chosen = config] { return planner->launch(chosen); },

@@ -53,7 +53,7 @@ class TiledPlanner {
 
   std::vector<std::pair<double, TiledConfig>> likeliest(std::size_t count) const {
     const bool by_warpgroups =
-        job_.target.has_warpgroup_products() && problem_.element == DataType::f16;
+        job_.target.has_warpgroup_products() && problem_.element != DataType::f32;
     std::vector<std::pair<double, TiledConfig>> configs;
     const auto add_variants = [&](const TileShape& tile, bool warpgroups) {
       for (const int stages : {2, 3, 4, 6}) {
@@ -71,7 +71,9 @@ class TiledPlanner {
       }
     }
     for (const TileShape& tile : by_warpgroups ? warpgroup_tiles() : std::vector<TileShape>{}) {
-      add_variants(tile, true);
+      if (has_warpgroup_instruction(tile.columns / tile.column_warps, problem_.element)) {
+        add_variants(tile, true);
+      }
     }
     keep_cheapest(configs, count);
     return configs;
@@ -80,12 +82,12 @@ class TiledPlanner {
   Launch launch(const TiledConfig& config) const {
     const TileShape& tile = config.tile;
     const int width = problem_.chunk_elements();
-    KernelSource source(job_.schedule);
+    KernelSource source(job_);
     source.add_program("Image", problem_.image, width, problem_.element);
     const Program filter = problem_.filter.reindexed(
         IndexMap::transpose(to_shape(problem_.filter.shape), {0, 3, 1, 2}));
     if (job_.schedule.constant_behind(filter) != nullptr) {
-      source.add_packed_program("Filter", {filter, problem_.element}, width);
+      source.add_packed_program("Filter", {filter, problem_.weight_type()}, width);
     } else {
       source.add_program("Filter", filter, width, problem_.element);
     }
@@ -96,9 +98,10 @@ class TiledPlanner {
                     ".column_warps = {}, .stages = {}, .block_splits = {}}};\n",
                     problem_.shape_text(), tile.rows, tile.columns, tile.row_warps,
                     tile.column_warps, config.stages, config.block_splits));
-    const std::string_view element = type_name(problem_.element);
+    const std::string_view element = real_type_name(problem_.element);
     if (config.by_warpgroups) {
-      source.add_definition(warpgroup_instruction(tile.columns / tile.column_warps));
+      source.add_definition(
+          warpgroup_instruction(tile.columns / tile.column_warps, problem_.element));
     }
     const std::string products = config.by_warpgroups
                                      ? "WarpgroupProducts<config, Instruction>"
@@ -114,7 +117,9 @@ class TiledPlanner {
   }
 
  private:
-  int result_width() const { return widest_pack(job_.kernel.result, problem_.chunk_elements()); }
+  int result_width() const {
+    return widest_pack(job_.kernel.result, std::min(problem_.chunk_elements(), 8));
+  }
 
   int64_t slabs(const TiledConfig& config) const {
     const int64_t depth_bytes =

@@ -95,7 +95,7 @@ class Attention {
  private:
   static float minus_infinity() { return __uint_as_float(0xff800000U); }
   static float exponential(float x) {
-    return same_type<Element, Half> ? fast::exp(x) : scalar::exp(x);
+    return same_type<Element, float> ? scalar::exp(x) : fast::exp(x);
   }
   static int lane() { return static_cast<int>(threadIdx.x % warp_size); }
   static int key_split() { return static_cast<int>(threadIdx.x / warp_size % config.key_splits); }

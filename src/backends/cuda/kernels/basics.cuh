@@ -94,6 +94,18 @@ struct BFloat16 {
   unsigned short bits;
 };
 
+/// A float that is a whole number from 0 to 255.
+struct Level {
+  unsigned char bits;
+};
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool has_bfloats = false;
+#else
+constexpr bool has_bfloats = true;
+#endif
+
+inline float widen(Level value) { return ptx::widen_level(value.bits, 0); }
 inline float widen(Half value) { return ptx::widen_half(value.bits); }
 inline float widen(BFloat16 value) { return __uint_as_float(unsigned{value.bits} << 16); }
 template <typename T>
@@ -109,8 +121,31 @@ Stored narrow(T value) {
     const unsigned bits = __float_as_uint(static_cast<float>(value));
     const unsigned rounded = value != value ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1);
     return {static_cast<unsigned short>(rounded >> 16)};
+  } else if constexpr (same_type<Stored, Level>) {
+    return {static_cast<unsigned char>(ptx::narrow_to_levels(value, 0, 0, 0))};
   } else {
     return scalar::cast<Stored>(value);
+  }
+}
+
+/// How many elements of a type one instruction packs into a word, or 0.
+template <typename T>
+inline constexpr int per_word = 0;
+template <>
+inline constexpr int per_word<Half> = 2;
+template <>
+inline constexpr int per_word<BFloat16> = has_bfloats ? 2 : 0;
+template <>
+inline constexpr int per_word<Level> = 4;
+
+template <typename T>
+unsigned narrow_to_word(const float* values) {
+  if constexpr (same_type<T, Half>) {
+    return ptx::narrow_to_halves(values[0], values[1]);
+  } else if constexpr (same_type<T, BFloat16>) {
+    return ptx::narrow_to_bfloats(values[0], values[1]);
+  } else {
+    return ptx::narrow_to_levels(values[0], values[1], values[2], values[3]);
   }
 }
 
@@ -121,7 +156,7 @@ struct Pack {
 };
 
 /// Neighbouring elements as they lie in memory, aligned so that they move in one access.
-template <typename T, int width, bool in_pairs = same_type<T, Half> && width % 2 == 0>
+template <typename T, int width, bool in_words = per_word<T> != 0 && width * sizeof(T) % 4 == 0>
 struct alignas(smaller<int>(sizeof(T) * width, chunk_bytes)) Stored {
   T elements[width];
 
@@ -138,20 +173,24 @@ struct alignas(smaller<int>(sizeof(T) * width, chunk_bytes)) Stored {
   }
 };
 
-/// Halves stay in whole words until they are used, since unpacking would wait for the load.
+/// Narrow reals stay in whole words until they are used, since unpacking would wait for the load.
 template <typename T, int width>
 struct alignas(smaller<int>(sizeof(T) * width, chunk_bytes)) Stored<T, width, true> {
-  unsigned words[width / 2];
+  unsigned words[width / per_word<T>];
 
   float get(int lane) const {
-    return ptx::widen_half(static_cast<unsigned short>(words[lane / 2] >> lane % 2 * 16));
+    if constexpr (same_type<T, Level>) {
+      return ptx::widen_level(words[lane / 4], lane % 4);
+    } else {
+      return widen(T{static_cast<unsigned short>(words[lane / 2] >> lane % 2 * 16)});
+    }
   }
 
   static Stored from(const Pack<float, width>& values) {
     Stored stored;
 #pragma unroll
-    for (int word = 0; word < width / 2; ++word) {
-      stored.words[word] = ptx::narrow_to_halves(values.lane[2 * word], values.lane[2 * word + 1]);
+    for (int word = 0; word < width / per_word<T>; ++word) {
+      stored.words[word] = narrow_to_word<T>(values.lane + word * per_word<T>);
     }
     return stored;
   }

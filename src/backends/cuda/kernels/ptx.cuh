@@ -32,6 +32,29 @@ inline unsigned narrow_to_halves(float first, float second) {
   return pair;
 }
 
+/// The same for bfloat16, from sm_80 on.
+inline unsigned narrow_to_bfloats(float first, float second) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
+/// Four levels in a word, the first in the low bits.
+inline unsigned narrow_to_levels(float first, float second, float third, float fourth) {
+  unsigned word;
+  asm("{.reg .s32 a, b, c, d; .reg .b32 high; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; "
+      "cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4; cvt.pack.sat.u8.s32.b32 high, d, c, 0; "
+      "cvt.pack.sat.u8.s32.b32 %0, b, a, high;}"
+      : "=r"(word)
+      : "f"(first), "f"(second), "f"(third), "f"(fourth));
+  return word;
+}
+
+/// As the last digits of 2^23, a byte needs no conversion, which has an eighth of the rate.
+inline float widen_level(unsigned word, int place) {
+  return __uint_as_float(__byte_perm(word, 0x4b000000U, 0x7440U + place)) - 0x1p23F;
+}
+
 inline float approximate_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -154,6 +177,23 @@ inline void multiply_halves(float (&sums)[4], const unsigned (&left)[4],
         : "r"(left[2 * half]), "r"(left[2 * half + 1]), "r"(right[half]));
   }
 #endif
+}
+
+/// The same for bfloat16, from sm_80 on.
+inline void multiply_bfloats(float (&sums)[4], const unsigned (&left)[4],
+                             const unsigned (&right)[2]) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
+}
+
+/// Adds a 16x32 by 32x8 product of unsigned bytes and signed ones. From sm_80 on.
+inline void multiply_bytes(int (&sums)[4], const unsigned (&left)[4], const unsigned (&right)[2]) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
 }
 
 /// Adds a 16x8 by 8x8 product of floats, of which only the upper 19 bits count. From sm_80 on.
@@ -312,6 +352,8 @@ void wait_for_warpgroup_products() {
 /// Keeps the compiler from moving accesses to a register across the start or the end of a product.
 inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 inline void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+inline void pin_sum(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+inline void pin_sum(float& value) { pin(value); }
 /// Keeps it from taking a number apart, or from working with it early.
 inline void pin(int& value) { asm volatile("" : "+r"(value)); }
 inline void pin(long long& value) { asm volatile("" : "+l"(value)); }

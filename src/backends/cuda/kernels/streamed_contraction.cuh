@@ -71,7 +71,8 @@ class StreamedContraction {
   static constexpr int thread_rows = 2 * row_tiles;
   static constexpr int thread_packs = 2 * column_tiles / width;
 
-  using Sums = TensorCore<Half>::Sums[row_tiles][column_tiles];
+  using Products = typename Instruction::Sums[row_tiles][column_tiles];
+  using Sums = FloatSums[row_tiles][column_tiles];
   using Fetched = typename Result::Fetched[thread_rows][thread_packs];
 
   struct Corner {
@@ -241,13 +242,20 @@ class StreamedContraction {
       if constexpr (config.fetches_early) {
         fetch(parameters, origin_of(corner), 0, thread_packs, fetched);
       }
-      Sums sums = {};
-      pin_sums(sums);
+      Products products = {};
+      pin_sums(products);
       // The teams take turns, or a team could mistake an earlier filling of the ring for its own.
       if (config.teams > 1 && count > 0) {
         ptx::wait_at(turn(team), (count - 1) / 2 % 2);
       }
-      multiply(sums, Cursor(count * slabs), team);
+      multiply(products, Cursor(count * slabs), team);
+      Sums sums;
+#pragma unroll
+      for (int number = 0; number < 4 * row_tiles * column_tiles; ++number) {
+        const int row = number / 4 / column_tiles;
+        const int column = number / 4 % column_tiles;
+        sums[row][column].value[number % 4] = products[row][column].total(number % 4);
+      }
       if constexpr (config.block_splits > 1) {
         exchange(sums);
       }
@@ -266,7 +274,7 @@ class StreamedContraction {
     }
   }
 
-  void multiply(Sums& sums, Cursor cursor, unsigned team) const {
+  void multiply(Products& sums, Cursor cursor, unsigned team) const {
     int in_use = -1;
     RowMeter meters[row_tiles];
     const auto take_slab = [&]<int bytes>() {

@@ -1,4 +1,4 @@
-// One warp's product of 16 rows by 8 columns over 32 bytes of depth, for either element type.
+// One warp's product of 16 rows by 8 columns over 32 bytes of depth, for each element type.
 #pragma once
 
 #include "backends/cuda/kernels/basics.cuh"
@@ -27,39 +27,27 @@ struct ContractionShape {
   RowNorm norm;
 };
 
-template <typename Element>
-struct TensorCore;
+/// Elements 0 and 1 lie in row `lane / 4`, from column `lane % 4 * 2` on; 2 and 3 lie 8 rows down.
+struct FloatSums {
+  float value[4];
 
-template <>
-struct TensorCore<Half> {
+  float total(int number) const { return value[number]; }
+  void scale(int number, float factor) { value[number] *= factor; }
+  void clear(int number) { value[number] = 0; }
+};
+
+struct IntegerSums {
+  int value[4];
+
+  float total(int number) const { return static_cast<float>(value[number]); }
+};
+
+/// For the types that tensor cores take as they are.
+struct PlainFragments {
   template <int words>
   struct Fragment {
     unsigned value[words];
   };
-
-  /// Elements 0 and 1 lie in row `lane / 4`, from column `lane % 4 * 2` on; 2 and 3 lie 8 rows
-  /// down.
-  struct Sums {
-    float value[4];
-
-    float total(int number) const { return value[number]; }
-    void scale(int number, float factor) { value[number] *= factor; }
-    void clear(int number) { value[number] = 0; }
-  };
-
-  /// Two tiles of sums, as the left operand of another product.
-  static Fragment<4> from_sums(const float (*tiles)[4]) {
-    return {{ptx::narrow_to_halves(tiles[0][0], tiles[0][1]),
-             ptx::narrow_to_halves(tiles[0][2], tiles[0][3]),
-             ptx::narrow_to_halves(tiles[1][0], tiles[1][1]),
-             ptx::narrow_to_halves(tiles[1][2], tiles[1][3])}};
-  }
-
-  /// Two right operands for `from_sums`, from a matrix that has a row for each step of depth.
-  static void load_transposed(unsigned (&bits)[4], const char* corner, int pitch) {
-    ptx::load_matrices_transposed(
-        bits, corner + threadIdx.x % 16 * pitch + threadIdx.x / 16 % 2 * chunk_bytes);
-  }
 
   template <int words>
   static Fragment<words> prepare(const unsigned (&bits)[words]) {
@@ -70,9 +58,41 @@ struct TensorCore<Half> {
     }
     return fragment;
   }
+};
+
+/// For Half and BFloat16.
+template <typename Element>
+struct TensorCore : PlainFragments {
+  using Sums = FloatSums;
+
+  /// Two tiles of sums, as the left operand of another product.
+  static Fragment<4> from_sums(const float (*tiles)[4]) {
+    return {{narrow_to_word<Element>(tiles[0]), narrow_to_word<Element>(tiles[0] + 2),
+             narrow_to_word<Element>(tiles[1]), narrow_to_word<Element>(tiles[1] + 2)}};
+  }
+
+  /// Two right operands for `from_sums`, from a matrix that has a row for each step of depth.
+  static void load_transposed(unsigned (&bits)[4], const char* corner, int pitch) {
+    ptx::load_matrices_transposed(
+        bits, corner + threadIdx.x % 16 * pitch + threadIdx.x / 16 % 2 * chunk_bytes);
+  }
 
   static void multiply(Sums& sums, const Fragment<4>& left, const Fragment<2>& right) {
-    ptx::multiply_halves(sums.value, left.value, right.value);
+    if constexpr (same_type<Element, Half>) {
+      ptx::multiply_halves(sums.value, left.value, right.value);
+    } else {
+      ptx::multiply_bfloats(sums.value, left.value, right.value);
+    }
+  }
+};
+
+/// The right operand holds signed bytes.
+template <>
+struct TensorCore<Level> : PlainFragments {
+  using Sums = IntegerSums;
+
+  static void multiply(Sums& sums, const Fragment<4>& left, const Fragment<2>& right) {
+    ptx::multiply_bytes(sums.value, left.value, right.value);
   }
 };
 
@@ -151,7 +171,7 @@ struct TensorCore<float> {
 /// Starts a warpgroup's products of the first `bytes` of a slab, for tiles of 64 rows.
 /// `Instruction::run` is one product, as wide as the sums.
 template <typename Instruction, int bytes, int row_tiles, int column_tiles>
-void start_warpgroup_products(TensorCore<Half>::Sums (&sums)[row_tiles][column_tiles],
+void start_warpgroup_products(typename Instruction::Sums (&sums)[row_tiles][column_tiles],
                               const char* left, const char* right) {
   const unsigned long long rows = ptx::swizzled_matrix(left);
   const unsigned long long columns = ptx::swizzled_matrix(right);
@@ -178,16 +198,16 @@ inline const char* warp_row_in(const char* slab, int step) {
                          2 * step + threadIdx.x / 16 % 2);
 }
 
-template <int row_tiles, int column_tiles>
-void pin_sums(TensorCore<Half>::Sums (&sums)[row_tiles][column_tiles]) {
+template <typename Sums, int row_tiles, int column_tiles>
+void pin_sums(Sums (&sums)[row_tiles][column_tiles]) {
 #pragma unroll
   for (int number = 0; number < row_tiles * column_tiles * 4; ++number) {
-    ptx::pin(sums[number / 4 / column_tiles][number / 4 % column_tiles].value[number % 4]);
+    ptx::pin_sum(sums[number / 4 / column_tiles][number / 4 % column_tiles].value[number % 4]);
   }
 }
 
-template <int row_tiles, int column_tiles>
-void finish_warpgroup_products(TensorCore<Half>::Sums (&sums)[row_tiles][column_tiles]) {
+template <typename Sums, int row_tiles, int column_tiles>
+void finish_warpgroup_products(Sums (&sums)[row_tiles][column_tiles]) {
   ptx::wait_for_warpgroup_products<0>();
   pin_sums(sums);
 }
@@ -195,7 +215,7 @@ void finish_warpgroup_products(TensorCore<Half>::Sums (&sums)[row_tiles][column_
 /// Adds a warpgroup's product of floats, in split form, over the first `bytes` of a slab of 64
 /// rows. The weights are finite and were split when they were packed; the rows are split here.
 template <typename Instruction, int bytes, int column_tiles>
-void add_split_products(TensorCore<Half>::Sums (&sums)[1][column_tiles], const char* rows,
+void add_split_products(FloatSums (&sums)[1][column_tiles], const char* rows,
                         const char* high_weights, const char* low_weights) {
   constexpr int steps = bytes / step_bytes;
   unsigned whole[steps][4];
@@ -217,7 +237,7 @@ void add_split_products(TensorCore<Half>::Sums (&sums)[1][column_tiles], const c
   }
   // Tensor cores truncate as they accumulate, so small products go first, and slabs are added
   // outside.
-  TensorCore<Half>::Sums slab[1][column_tiles];
+  FloatSums slab[1][column_tiles];
   const unsigned long long high_columns = ptx::swizzled_matrix(high_weights);
   const unsigned long long low_columns = ptx::swizzled_matrix(low_weights);
   ptx::begin_warpgroup_products();

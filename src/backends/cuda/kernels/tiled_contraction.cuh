@@ -84,7 +84,7 @@ struct WarpgroupProducts {
   static constexpr bool is_asynchronous = true;
   static constexpr int pending = config.stages >= 4 ? 1 : 0;
 
-  TensorCore<Half>::Sums sums[row_tiles][column_tiles] = {};
+  typename Instruction::Sums sums[row_tiles][column_tiles] = {};
 
   static int warpgroup() { return static_cast<int>(threadIdx.x / (4 * warp_size)); }
   static int warpgroup_row(int tile) {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/engine_file.h"
+
+namespace tenon {
+
+/// The inputs that a reduced precision is calibrated and checked on.
+struct Samples {
+  /// At least one. Each has all of the graph's inputs, by their own names.
+  std::vector<NamedTensors> sets;
+  /// Of each set, in the inputs' order.
+  std::vector<std::vector<Extents>> shapes;
+  /// The inputs that are noise in some set.
+  std::set<std::string> made_up;
+  bool are_all_made_up = false;
+};
+
+/// An input that a sample lacks is made up: in the shape that the others imply, else as in
+/// `planned`, which may be empty, else in one that the model accepts.
+Samples gather_samples(const Graph& graph, const BuildOptions& options,
+                       const std::vector<Extents>& planned);
+
+}  // namespace tenon

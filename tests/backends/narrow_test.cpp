@@ -1,0 +1,101 @@
+// Products of bytes, and of bfloat16.
+#include "support/device_test.h"
+
+namespace tenon::testing {
+namespace {
+
+/// Scales are powers of two, so every step is exact and no level can round the other way.
+class Levels : public DeviceTest {
+ protected:
+  Formula levels(const Extents& shape) {
+    return (input(shape) * 256.0).call(ScalarFunction::level);
+  }
+
+  Formula whole_weights(const Extents& shape) {
+    auto values = random_tensor(DataType::f32, shape, static_cast<std::uint32_t>(product(shape)))
+                      .to_vector<float>();
+    for (float& value : values) {
+      value = std::floor(128 * value);
+    }
+    return formula(builder().constant(Tensor::from(shape, values)));
+  }
+
+  Formula convolved(Formula image, int64_t size, int64_t features, int64_t stride = 1) {
+    Conv op{{"NHWC"}, {"HWIO"}, {{stride, stride}, {1, 1}, Shape(2), Shape(2)}};
+    pad_to_same(op.window, spatial_shape(image, op.image_axes), {size, size}, OddPadding::after);
+    const Formula filter = whole_weights({size, size, image.shape().back().constant(), features});
+    return formula(builder().add(op, {image, filter}));
+  }
+
+  Formula multiplied(Formula rows, int64_t columns) {
+    return formula(
+        matmul(builder(), rows, whole_weights({rows.shape().back().constant(), columns})));
+  }
+
+  Formula scaled(Formula sums) {
+    const int64_t features = sums.shape().back().constant();
+    return sums * (whole_weights({features}) * 0x1p-3).call(ScalarFunction::round) * 0x1p-12 +
+           whole_weights({1, features});
+  }
+
+  static Formula requantized(Formula reals) { return reals.call(ScalarFunction::level); }
+
+  void expect_exact(const std::vector<Value>& outputs) {
+    expect_right_in(Precision::int8, outputs, 1e-6);
+    EXPECT_EQ(has_kernel("of bytes"), target().multiplies_bytes);
+  }
+};
+
+TEST_F(Levels, ResidualBlock) {
+  const Formula x = levels({2, 9, 10, 64});
+  const Formula y = requantized(scaled(convolved(x, 3, 32)));
+  expect_exact({convolved(requantized(scaled(convolved(y, 1, 64)) + x * 0.5), 1, 16, 2)});
+}
+
+TEST_F(Levels, OddChannelsAndFeatures) {
+  expect_exact({convolved(requantized(scaled(convolved(levels({3, 7, 5, 19}), 3, 26, 2))), 2, 7)});
+}
+
+TEST_F(Levels, ManyRowsAndADeepProduct) {
+  const Formula hidden = requantized(scaled(multiplied(levels({700, 48}), 384)));
+  expect_exact({multiplied(hidden, 40), multiplied(levels({3, 512}), 24)});
+}
+
+TEST_F(Levels, TheLargestSumsDoNotSaturate) {
+  const Formula highest = (input({20, 256}) + 300.0).call(ScalarFunction::level);
+  const auto all = [&](double weight) {
+    return builder().constant(filled(DataType::f32, {256, 16}, weight));
+  };
+  expect_exact({matmul(builder(), highest, all(-128)), matmul(builder(), highest, all(127))});
+}
+
+TEST_F(Levels, JoinedAndPaddedWithAnotherLevel) {
+  const Value joined = concatenate(builder(), {levels({1, 6, 7, 16}), levels({1, 6, 7, 32})}, 3);
+  const Value padded = pad(builder(), joined, {0, 1, 1, 0}, {0, 2, 0, 0}, PadMode::constant, 113);
+  expect_exact({convolved(formula(padded), 3, 16)});
+}
+
+TEST_F(Levels, RoundToEvenAndSaturate) {
+  const std::vector<float> values{-1,  0.5,      1.5,       2.5, 254.5, 255.4, 256, 1e20,
+                                  NAN, INFINITY, -INFINITY, 7,   8,     9,     10,  11};
+  expect_exact({multiplied(input(Tensor::from({1, 16}, values)).call(ScalarFunction::level), 16)});
+}
+
+using BFloats = DeviceTest;
+
+TEST_F(BFloats, ConvolutionsAndAPool) {
+  const Formula x = relu(biased(conv(input({2, 9, 10, 16}), {1, 1}, 64)));
+  const Formula y = relu(biased(conv(relu(biased(conv(x, {3, 3}, 21))), {1, 1}, 64)) + x);
+  expect_right_in(Precision::bf16, {pool(ScalarFunction::max, y, 3, 2)}, 2e-2);
+}
+
+TEST_F(BFloats, AttentionBeyondTheRangeOfHalves) {
+  const Formula x = input({2, 40, 32});
+  const auto projected = [&] { return formula(matmul(builder(), x, weights({32, 32}))); };
+  const Value scores = matmul(builder(), projected(), swap_last_axes(builder(), projected()));
+  const Value shares = builder().add(Normalize{NormalizeKind::softmax, 2}, {scores});
+  expect_right_in(Precision::bf16, {matmul(builder(), shares, projected() * 1e20)}, 2e-2);
+}
+
+}  // namespace
+}  // namespace tenon::testing
