@@ -6,6 +6,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "bindings.h"
@@ -25,13 +26,35 @@ RuntimeOptions runtime_options(std::string_view device, int threads,
           python_logger()};
 }
 
-BuildOptions build_options(const RuntimeOptions& runtime, std::string_view precision,
+/// The part of BuildOptions that is about precision.
+struct PrecisionOptions {
+  Precision precision;
+  std::optional<double> max_error;
+  std::vector<NamedTensors> more_samples;
+  Calibration calibration;
+};
+
+PrecisionOptions precision_options(std::string_view precision, std::optional<double> max_error,
+                                   const std::vector<nb::dict>& more_samples,
+                                   const std::optional<nb::bytes>& cache) {
+  PrecisionOptions options{parse_precision(precision), max_error};
+  std::ranges::transform(more_samples, std::back_inserter(options.more_samples), tensors_of);
+  if (cache) {
+    options.calibration = parse_calibration_cache({cache->c_str(), cache->size()});
+  }
+  return options;
+}
+
+BuildOptions build_options(const RuntimeOptions& runtime, const PrecisionOptions& precision,
                            double tune_seconds, const nb::dict& samples,
                            const std::vector<Range>& shapes,
                            const std::vector<std::string>& outputs,
                            const std::string& architecture) {
   BuildOptions options{runtime};
-  options.precision = parse_precision(precision);
+  options.precision = precision.precision;
+  options.max_error = precision.max_error;
+  options.more_samples = precision.more_samples;
+  options.calibration = precision.calibration;
   options.tune_seconds = tune_seconds;
   options.samples = tensors_of(samples);
   for (const auto& [name, lowest, highest] : shapes) {
@@ -60,17 +83,39 @@ nb::list describe_ranges(const Runner& runner) {
   return described;
 }
 
+nb::list texts_of(const std::vector<std::string>& names) {
+  nb::list texts;
+  for (const std::string& name : names) {
+    texts.append(text_of(name));
+  }
+  return texts;
+}
+
+nb::tuple describe_precision(const Runner& runner) {
+  const PrecisionReport& report = runner.engine().precision_report();
+  nb::dict errors;
+  for (const auto& [output, error] : report.errors) {
+    errors[text_of(output)] = error;
+  }
+  nb::list widened;
+  for (const auto& [node, precision, reason] : report.widened) {
+    widened.append(nb::make_tuple(text_of(node), name_of(precision), text_of(reason)));
+  }
+  const std::string cache =
+      report.calibration.empty() ? "" : print_calibration_cache(report.calibration);
+  return nb::make_tuple(report.max_error, report.samples, texts_of(report.made_up_inputs), errors,
+                        report.int8_layers, widened, nb::bytes(cache.data(), cache.size()),
+                        text_of(report.text()));
+}
+
 nb::list describe_plans(const Runner& runner) {
   nb::list described;
   for (const PlanInfo& plan : unlocked([&] { return runner.engine().plans(); })) {
     nb::list kernels;
     for (const KernelInfo& kernel : plan.kernels) {
-      nb::list sources;
-      for (const std::string& source : kernel.sources) {
-        sources.append(text_of(source));
-      }
-      kernels.append(nb::make_tuple(text_of(kernel.description), kernel.tactic, sources,
-                                    kernel.stage, kernel.operations, kernel.bytes));
+      kernels.append(nb::make_tuple(text_of(kernel.description), kernel.tactic,
+                                    texts_of(kernel.sources), kernel.stage, kernel.operations,
+                                    kernel.bytes, name_of(kernel.precision)));
     }
     described.append(nb::make_tuple(describe_tensors(plan.inputs), describe_tensors(plan.outputs),
                                     kernels, plan.activation_bytes, plan.serves_smaller));
@@ -122,6 +167,9 @@ void bind_engine(nb::module_& module) {
   nb::class_<BuildOptions>(module, "BuildOptions")
       .def(nb::new_(&build_options), "runtime"_a, "precision"_a, "tune"_a, "samples"_a, "shapes"_a,
            "outputs"_a, "architecture"_a);
+  nb::class_<PrecisionOptions>(module, "PrecisionOptions")
+      .def(nb::new_(&precision_options), "precision"_a, "max_error"_a.none(), "more_samples"_a,
+           "calibration_cache"_a.none());
   nb::class_<RuntimeOptions>(module, "RuntimeOptions")
       .def(nb::new_(&runtime_options), "device"_a, "threads"_a, "cache"_a.none());
 
@@ -134,6 +182,7 @@ void bind_engine(nb::module_& module) {
       .def("ranges", describe_ranges)
       .def("plans", describe_plans)
       .def("precision", [](const Runner& self) { return name_of(self.engine().precision()); })
+      .def("precision_report", describe_precision)
       .def("device", [](const Runner& self) { return self.engine().device().name(); })
       .def("device_name", [](const Runner& self) { return self.engine().device_name(); });
 

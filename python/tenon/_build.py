@@ -3,12 +3,21 @@
 import sys
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal
+from typing import Any
 
 from tenon import _native
 from tenon._engine import Engine, StrPath
 from tenon._model import Model
-from tenon._options import Shapes, by_name, names_of, ranges_of
+from tenon._options import (
+    Calibration,
+    Precision,
+    Samples,
+    Shapes,
+    names_of,
+    precision_options,
+    ranges_of,
+    split_samples,
+)
 from tenon.errors import ModelError
 
 
@@ -40,9 +49,11 @@ def build(
     model: object,
     *,
     device: str = "auto",
-    precision: Literal["fp32", "fp16"] = "fp32",
+    precision: Precision = "fp32",
+    max_error: float | None = None,
     shapes: Shapes = (),
-    samples: Mapping[str, Any] | None = None,
+    samples: Samples | None = None,
+    calibration: Calibration | None = None,
     outputs: str | Sequence[str] = (),
     tune: float = 30,
     threads: int = 0,
@@ -55,11 +66,15 @@ def build(
         model: A path, the bytes of a file, a `Model`, a GraphDef or `tf.Graph`, a `tf.function`,
             a Keras model, an ONNX ModelProto, or a `Network`.
         device: "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one.
-        precision: With "fp16", a GPU stores weights and activations in FP16.
+        precision: The narrowest type to use. Any but "fp32" is checked against FP32 on the samples,
+            and `Engine.precision_report` tells which layers had to be wider.
+        max_error: The relative error that this may give each output: by default 0.01 for "fp16",
+            and 0.03 for "bf16" and "int8".
         shapes: The inputs' shapes by name, such as `{"image": [(1, 64), 224, 224, 3]}`, where a
             pair is an extent's lowest and highest value. Each entry of a list gets its own plan.
         samples: Example inputs by name, which also give shapes. Naming a tensor inside the model
-            cuts it there.
+            cuts it there. A list of such dicts is for calibrating and checking a precision.
+        calibration: Ranges for INT8: the path or the bytes of a TensorRT calibration cache.
         outputs: Any tensors of the model; by default, its own outputs.
         tune: The most seconds that kernels are timed for. With 0, the cost model chooses.
         threads: CPU threads for each run; 0 for one on each core that the process may use.
@@ -71,12 +86,14 @@ def build(
         DeviceError: The device cannot be used.
     """
     runtime = _native.RuntimeOptions(device, threads, cache)
-    samples = by_name("samples", samples)
+    sample, more_samples = split_samples(samples)
+    check = precision_options(precision, max_error, more_samples, calibration)
     ranges = list(ranges_of(shapes))
     options = _native.BuildOptions(
-        runtime, precision, tune, samples, ranges, names_of(outputs), architecture
+        runtime, check, tune, sample, ranges, names_of(outputs), architecture
     )
     if isinstance(model, _native.Network):
         return Engine(_native.build_network(model, options))
     ranks = {name: len(lowest) for name, lowest, _ in ranges}
-    return Engine(_native.build(_model_of(model, samples, ranks)._native, options))
+    example = more_samples[0] if more_samples else sample
+    return Engine(_native.build(_model_of(model, example, ranks)._native, options))

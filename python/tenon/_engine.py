@@ -37,6 +37,33 @@ class KernelInfo(NamedTuple):
     stage: int
     operations: float
     bytes: float
+    precision: str
+
+
+class WidenedLayer(NamedTuple):
+    """A layer that does not run in the precision that was asked for."""
+
+    node: str
+    precision: str
+    reason: str
+
+
+class PrecisionReport(NamedTuple):
+    """How an engine compared with FP32 when it was built. Printing it gives `text`."""
+
+    max_error: float
+    samples: int
+    made_up_inputs: list[str]
+    errors: dict[str, float]
+    """Each output's relative error, on its worst sample."""
+    int8_layers: int
+    widened: list[WidenedLayer]
+    calibration_cache: bytes
+    """INT8's ranges, which `build` takes as `calibration`."""
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class PlanInfo(NamedTuple):
@@ -123,6 +150,12 @@ class Engine:
     def outputs(self) -> list[TensorInfo]:
         """What `run` returns, in that order."""
         return _infos(self._native.outputs())
+
+    @property
+    def precision_report(self) -> PrecisionReport:
+        """What the check of a reduced precision found. It is empty in FP32."""
+        report = PrecisionReport(*self._native.precision_report())
+        return report._replace(widened=[WidenedLayer(*layer) for layer in report.widened])
 
     @property
     def ranges(self) -> dict[str, ShapeRange]:

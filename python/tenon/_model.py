@@ -42,7 +42,8 @@ def _parts_of(node: Node) -> tuple[Any, ...]:
 def _options(samples: Mapping[str, Any] | None, shapes: Shapes) -> _native.BuildOptions:
     runtime = _native.RuntimeOptions("cpu", 0, None)
     ranges = list(ranges_of(shapes))
-    return _native.BuildOptions(runtime, "fp32", 0, by_name("samples", samples), ranges, [], "")
+    exact = _native.PrecisionOptions("fp32", None, [], None)
+    return _native.BuildOptions(runtime, exact, 0, by_name("samples", samples), ranges, [], "")
 
 
 class Model:

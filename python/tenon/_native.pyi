@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 _Path: TypeAlias = str | PathLike[str]
 _Shape: TypeAlias = tuple[int, ...]
 _Tensor: TypeAlias = tuple[str, str, _Shape]
-_Kernel: TypeAlias = tuple[str, str, list[str], int, float, float]
+_Kernel: TypeAlias = tuple[str, str, list[str], int, float, float, str]
 
 _Plugin: TypeAlias = tuple[str, str, bool, bool, bool]
 _Node: TypeAlias = tuple[Any, ...]
@@ -122,12 +122,22 @@ class BuildOptions:
     def __init__(
         self,
         runtime: RuntimeOptions,
-        precision: str,
+        precision: PrecisionOptions,
         tune_seconds: float,
         samples: dict[str, Any],
         shapes: Sequence[tuple[str, _Shape, _Shape]],
         outputs: Sequence[str],
         architecture: str,
+        /,
+    ) -> None: ...
+
+class PrecisionOptions:
+    def __init__(
+        self,
+        precision: str,
+        max_error: float | None,
+        more_samples: Sequence[dict[str, Any]],
+        calibration_cache: bytes | None,
         /,
     ) -> None: ...
 
@@ -147,6 +157,7 @@ class Engine:
     def ranges(self) -> list[tuple[str, _Shape, _Shape]]: ...
     def plans(self) -> list[tuple[list[_Tensor], list[_Tensor], list[_Kernel], int, bool]]: ...
     def precision(self) -> str: ...
+    def precision_report(self) -> tuple[Any, ...]: ...
     def device(self) -> str: ...
     def device_name(self) -> str: ...
 

@@ -2,7 +2,11 @@
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from tenon import _native
 
 _Value = TypeVar("_Value")
 
@@ -10,6 +14,11 @@ Shape: TypeAlias = tuple[int, ...]
 # Each extent is a number, or a pair of its lowest and highest values.
 ShapeSpec: TypeAlias = Sequence[int | tuple[int, int]]
 Shapes: TypeAlias = Mapping[str, ShapeSpec] | Sequence[Mapping[str, ShapeSpec]]
+
+
+Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8"]
+Samples: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Calibration: TypeAlias = str | PathLike[str] | bytes
 
 
 def _ends_of(name: str, spec: ShapeSpec) -> tuple[Shape, Shape]:
@@ -36,6 +45,25 @@ def by_name(option: str, values: Mapping[str, _Value] | None) -> dict[str, _Valu
     if values is not None and not isinstance(values, Mapping):
         raise TypeError(f"`{option}` must be a dict with the tensors' names as its keys")
     return dict(values or {})
+
+
+def split_samples(samples: Samples | None) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A dict is a sample that also gives shapes. A list holds samples to calibrate and check on."""
+    if isinstance(samples, list | tuple):
+        return {}, [by_name("samples", sample) for sample in samples]
+    return by_name("samples", samples), []  # type: ignore[arg-type]
+
+
+def precision_options(
+    precision: str,
+    max_error: float | None,
+    more_samples: list[dict[str, Any]],
+    calibration: Calibration | None,
+) -> _native.PrecisionOptions:
+    cache = (
+        Path(calibration).read_bytes() if isinstance(calibration, str | PathLike) else calibration
+    )
+    return _native.PrecisionOptions(precision, max_error, more_samples, cache)
 
 
 def names_of(names: str | Sequence[str]) -> list[str]:

@@ -8,7 +8,16 @@ from typing import Any, Literal, NamedTuple
 from tenon import _native
 from tenon._build import _model_of
 from tenon._engine import Engine, StrPath
-from tenon._options import Shapes, by_name, names_of, ranges_of
+from tenon._options import (
+    Calibration,
+    Samples,
+    Shapes,
+    by_name,
+    names_of,
+    precision_options,
+    ranges_of,
+    split_samples,
+)
 
 
 class Inspection:
@@ -89,8 +98,11 @@ class Verification:
 
 def _prepare(
     model: object,
-    samples: dict[str, Any],
+    inputs: dict[str, Any],
     *,
+    max_error: float | None = None,
+    samples: Samples | None = None,
+    calibration: Calibration | None = None,
     device: str = "auto",
     precision: str = "fp32",
     shapes: Shapes = (),
@@ -101,9 +113,13 @@ def _prepare(
 ) -> tuple[_native.Model, _native.BuildOptions]:
     runtime = _native.RuntimeOptions(device, threads, cache)
     ranges = list(ranges_of(shapes))
-    options = _native.BuildOptions(runtime, precision, tune, samples, ranges, names_of(outputs), "")
+    sample, more_samples = split_samples(samples)
+    check = precision_options(
+        precision, max_error, [sample] if sample else more_samples, calibration
+    )
+    options = _native.BuildOptions(runtime, check, tune, inputs, ranges, names_of(outputs), "")
     ranks = {name: len(lowest) for name, lowest, _ in ranges}
-    return _model_of(model, samples, ranks)._native, options
+    return _model_of(model, inputs, ranks)._native, options
 
 
 def _refuse(options: Mapping[str, Any]) -> None:
@@ -141,13 +157,14 @@ def verify(
         inputs: Arrays on the host, by name. Those that are not given are made up.
         expected: What the source framework gives for any of a model's tensors, or of an engine's
             outputs. The reference evaluator stands in for the outputs that are not here.
-        max_error: The relative error that each may have: by default 1e-4, or 0.01 in FP16.
-        options: For a model, `device`, `precision`, `shapes`, `outputs`, `tune`, `threads` and
-            `cache`, as `build` takes them.
+        max_error: The relative error that each may have: by default the precision's budget, or 1e-4
+            in FP32. For a model it is also the budget of the build.
+        options: For a model, those of `build`, but for `architecture`.
     """
     inputs = by_name("inputs", inputs)
     checks = _native.VerifyOptions(inputs, by_name("expected", expected), max_error)
     if isinstance(model, Engine):
         _refuse(options)
         return Verification(_native.verify_engine(model._native, checks))
-    return Verification(_native.verify_model(*_prepare(model, inputs, **options), checks))
+    prepared = _prepare(model, inputs, max_error=max_error, **options)
+    return Verification(_native.verify_model(*prepared, checks))

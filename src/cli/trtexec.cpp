@@ -142,10 +142,6 @@ Flags parse_flags(Words words) {
   const bool is_number = !device.empty() && device.front() >= '0' && device.front() <= '9';
   flags.options.device = Device::parse(is_number ? "cuda:" + device : device);
   flags.options.precision = flags.fp16 || flags.best ? Precision::fp16 : Precision::fp32;
-  // Without ranges, TensorRT makes some up, and its engine gives wrong answers.
-  if (flags.int8 || (flags.best && !flags.calibration.empty())) {
-    flags.options.precision = Precision::int8;
-  }
   flags.options.logger.threshold = flags.verbose ? Severity::debug : Severity::warning;
   attach_console(flags.options.logger);
   return flags;
@@ -229,6 +225,22 @@ std::vector<InputShape> explicit_shapes(const Flags& flags) {
   return shapes;
 }
 
+/// Without ranges, TensorRT makes some up, and its engine gives wrong answers.
+Engine build_with_bytes(const Model& model, const BuildOptions& options) {
+  BuildOptions with_bytes = options;
+  with_bytes.precision = Precision::int8;
+  try {
+    return build(model, with_bytes);
+  } catch (const Error& failure) {
+    if (!options.calibration.empty()) {
+      throw;
+    }
+    Engine engine = build(model, options);
+    print_diagnostic("warning: the engine has no INT8: ", failure.what());
+    return engine;
+  }
+}
+
 Engine open(const Flags& flags) {
   const Paths targets{flags.save_engine, flags.export_output, flags.export_profile,
                       flags.export_times, flags.export_layers};
@@ -251,7 +263,8 @@ Engine open(const Flags& flags) {
     require_unharmed({flags.calibration}, targets);
     options.calibration = load_calibration(flags.calibration);
   }
-  Engine engine = build(model, options);
+  Engine engine =
+      flags.int8 || flags.best ? build_with_bytes(model, options) : build(model, options);
   if (engine.precision() != Precision::fp32) {
     print_diagnostic("", engine.precision_report().text());
   }

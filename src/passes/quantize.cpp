@@ -20,9 +20,15 @@ constexpr int64_t min_channels = 16;
 /// Longer sums could overflow 32 bits.
 constexpr int64_t max_depth = 1 << 16;
 
-int feature_axis_of_weights(const Node& layer) {
+/// The axes of a layer's weights, with the taps last.
+AxisOrder features_then_channels(const Node& layer) {
   const auto* const conv = layer.as<Conv>();
-  return conv != nullptr ? conv->filter_axes.axis_of('O') : 1;
+  if (conv == nullptr) {
+    return {1, 0};
+  }
+  AxisOrder order = conv->filter_axes.spatial_axes();
+  order.insert(order.begin(), {conv->filter_axes.axis_of('O'), conv->filter_axes.axis_of('I')});
+  return order;
 }
 
 /// The step of one feature's weights. A model that was quantised has them on steps already, though
@@ -46,6 +52,21 @@ float step_of(std::span<const float> weights) {
   return largest / INT8_MAX;
 }
 
+/// Rounds the other way those that it harms least, until the errors sum to less than a half.
+/// A layer's inputs have a mean and their neighbours are alike, so errors of one sign would add up.
+void balance(std::span<const float> exact, std::span<float> whole) {
+  const auto error = [&](int at) { return exact[at] - whole[at]; };
+  std::vector<int> places = first_integers(count_of(exact));
+  const double total = std::transform_reduce(places.begin(), places.end(), 0.0, std::plus{}, error);
+  const float sign = total > 0 ? 1 : -1;
+  const auto end = places.begin() + std::lround(std::abs(total));
+  std::ranges::partial_sort(places.begin(), end, places.end(), {},
+                            [&](int at) { return std::pair(-sign * error(at), at); });
+  for (const int at : std::span(places.begin(), end)) {
+    whole[at] = std::clamp<float>(whole[at] + sign, INT8_MIN, INT8_MAX);
+  }
+}
+
 struct WholeWeights {
   Tensor whole;
   /// For each feature: what turns its sum into a real, and then what takes the input's zero off.
@@ -53,31 +74,35 @@ struct WholeWeights {
   Tensor shifts;
 };
 
-WholeWeights round_weights(const Tensor& weights, int feature_axis, const Grid& input) {
-  const int64_t features = weights.shape()[feature_axis];
-  const int64_t inner = product(std::span(weights.shape()).subspan(feature_axis + 1));
+WholeWeights round_weights(const Node& layer, const Grid& input) {
+  const Tensor& given = layer.operands[1].produced_by<Constant>()->value;
+  const AxisOrder order = features_then_channels(layer);
+  const IndexMap map = IndexMap::transpose(to_shape(given.shape()), order);
+  const Tensor weights = rearrange(given, map, 0, DataType::f32);
+  const int64_t features = weights.shape()[0];
+  const int64_t depth = weights.size() / features;
+  const int64_t taps = depth / weights.shape()[1];
   WholeWeights result{
       {DataType::f32, weights.shape()}, {DataType::f32, {features}}, {DataType::f32, {features}}};
-  const std::span<const float> source = weights.values<float>();
-  const std::span<float> whole = result.whole.values<float>();
-  const std::span<float> factors = result.factors.values<float>();
-  const std::span<float> shifts = result.shifts.values<float>();
   parallel_for(features, [&](int64_t feature) {
-    const auto place = [&](int64_t number) {
-      return (number / inner * features + feature) * inner + number % inner;
-    };
-    std::vector<float> own(weights.size() / features);
-    for (int64_t number = 0; number < std::ssize(own); ++number) {
-      own[number] = source[place(number)];
-    }
+    const std::span<const float> own = weights.values<float>().subspan(feature * depth, depth);
+    const std::span<float> whole = result.whole.values<float>().subspan(feature * depth, depth);
     const float step = step_of(own);
-    double total = 0;
-    for (int64_t number = 0; number < std::ssize(own); ++number) {
-      total += whole[place(number)] = std::rint(own[number] / step);
+    std::vector<float> exact(depth);
+    std::ranges::transform(own, exact.begin(), [&](float weight) { return weight / step; });
+    std::ranges::transform(exact, whole.begin(), scalar::round<float>);
+    for (int64_t first = 0; taps > 1 && first < depth; first += taps) {
+      balance(std::span(exact).subspan(first, taps), whole.subspan(first, taps));
     }
-    factors[feature] = static_cast<float>(input.step * step);
-    shifts[feature] = static_cast<float>(-input.zero * total * input.step * step);
+    balance(exact, whole);
+    const double factor = input.step * step;
+    result.factors.values<float>()[feature] = static_cast<float>(factor);
+    result.shifts.values<float>()[feature] =
+        static_cast<float>(-input.zero * std::reduce(whole.begin(), whole.end(), 0.0) * factor);
   });
+  AxisOrder back = first_integers(count_of(order));
+  std::ranges::sort(back, {}, [&](int axis) { return order[axis]; });
+  result.whole = rearrange(result.whole, IndexMap::transpose(map.shape, back), 0, DataType::f32);
   return result;
 }
 
@@ -123,8 +148,7 @@ class Quantizer {
 
  private:
   static Value multiply(Builder& builder, const Node& layer, Value levels, const Grid& grid) {
-    const auto [whole, factors, shifts] = round_weights(
-        layer.operands[1].produced_by<Constant>()->value, feature_axis_of_weights(layer), grid);
+    const auto [whole, factors, shifts] = round_weights(layer, grid);
     Op op = layer.op;
     auto* const conv = std::get_if<Conv>(&op);
     if (conv != nullptr && grid.zero != 0) {
@@ -226,9 +250,8 @@ bool can_be_quantized(const Node& node) {
     return false;
   }
   const Tensor& weights = node.operands[1].produced_by<Constant>()->value;
-  const int64_t channels = weights.shape()[conv != nullptr ? conv->filter_axes.axis_of('I') : 0];
-  return weights.size() > 0 && channels >= min_channels &&
-         weights.size() / weights.shape()[feature_axis_of_weights(node)] <= max_depth &&
+  const Extents shape = permuted(weights.shape(), features_then_channels(node));
+  return weights.size() > 0 && shape[1] >= min_channels && weights.size() / shape[0] <= max_depth &&
          std::ranges::all_of(weights.values<float>(),
                              [](float weight) { return std::isfinite(weight); });
 }

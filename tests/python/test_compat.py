@@ -10,7 +10,7 @@ import tensorflow as tf
 from conftest import DIGITS, ROOT, output_of, run_python
 
 import tenon
-from tenon.compat import common, uff
+from tenon.compat import _pycuda, common, uff
 from tenon.compat import graphsurgeon as gs
 from tenon.compat import tensorrt as trt
 
@@ -72,18 +72,65 @@ def test_an_ssd_is_put_on_the_stock_plugins(tmp_path, untuned):
         np.testing.assert_allclose(found[:, [4, 3, 6, 5]], boxes[image, :count], atol=3e-4)
 
 
-def test_an_argmax_has_four_bytes_and_int8_is_declined_aloud(untuned, capsys):
+def test_an_argmax_has_four_bytes(untuned):
     with tf.Graph().as_default() as graph:
         tf.argmax(tf.compat.v1.placeholder(tf.float32, [1, 4], "x"), 1, name="y")
     builder, parser = trt.Builder(trt.Logger()), trt.UffParser()
     builder.max_batch_size = 2
-    builder.int8_mode, builder.int8_calibrator = True, trt.IInt8EntropyCalibrator2()
     network = builder.create_network()
     parser.register_input("x", (4, 1, 1))
     assert parser.parse_buffer(uff.from_tensorflow(graph), network)
     [found] = infer(builder.build_cuda_engine(network), np.eye(4)[[3, 1]])
     np.testing.assert_array_equal(found, np.int32([3, 1]), strict=True)
-    assert "no INT8" in capsys.readouterr().err
+
+
+class Calibrator(trt.IInt8EntropyCalibrator2):
+    def __init__(self, batches, cache=None):
+        super().__init__()
+        self.batches, self.cache = list(batches), cache
+        self.memory = _pycuda.mem_alloc(batches[0].nbytes)
+
+    def get_batch_size(self):
+        return 8
+
+    def get_batch(self, names):
+        assert names == ["x"]
+        if not self.batches:
+            return None
+        _pycuda.memcpy_htod(self.memory, self.batches.pop())
+        return [int(self.memory)]
+
+    def read_calibration_cache(self):
+        return self.cache
+
+    def write_calibration_cache(self, cache):
+        self.cache = cache
+
+
+def test_a_calibrator_gives_batches_once_and_then_its_cache(untuned):
+    random = np.random.default_rng(1)
+    weights = np.float32(random.normal(size=(32, 32)))
+    batches = np.float32(random.uniform(-3, 3, (4, 8, 32)))
+    with tf.Graph().as_default() as graph:
+        tf.matmul(tf.compat.v1.placeholder(tf.float32, [None, 32], "x"), weights, name="y")
+
+    def build_with(calibrator):
+        builder, parser = trt.Builder(trt.Logger()), trt.UffParser()
+        builder.max_batch_size = 2
+        builder.int8_mode, builder.int8_calibrator = True, calibrator
+        network = builder.create_network()
+        parser.register_input("x", (32, 1, 1))
+        assert parser.parse_buffer(uff.from_tensorflow(graph), network)
+        [found] = infer(builder.build_cuda_engine(network), batches[0, :2])
+        right = (batches[0, :2] @ weights).ravel()
+        assert np.linalg.norm(found - right) < 0.03 * np.linalg.norm(right)
+
+    build_with(first := Calibrator(batches))
+    assert not first.batches
+    [scale] = [line.rpartition(b": ")[2] for line in first.cache.splitlines()[1:]]
+    assert 127 * np.uint32(int(scale, 16)).view(np.float32) == pytest.approx(3, abs=0.05)
+    build_with(second := Calibrator(batches, first.cache))
+    assert len(second.batches) == 4
 
 
 def test_a_loop_comes_back_from_uff_as_tensorflow_runs_it():

@@ -20,6 +20,7 @@ import tenon
 from tenon import _native
 from tenon._engine import StrPath
 from tenon.compat import _pycuda
+from tenon.compat._calibration import IInt8Calibrator, read_samples
 
 __version__ = "7.2.3"
 
@@ -53,10 +54,6 @@ FieldType = enum.IntEnum(
 )
 Dims = tuple[int, ...]
 volume = math.prod
-
-
-class IInt8Calibrator:
-    """Scripts derive from it. No calibration is run, as the builder warns."""
 
 
 IInt8EntropyCalibrator = IInt8EntropyCalibrator2 = IInt8Calibrator
@@ -388,7 +385,7 @@ class IBuilderConfig(_Resource):
     def __init__(self) -> None:
         self.flags = 0
         self.max_workspace_size = 0
-        self.int8_calibrator: object = None
+        self.int8_calibrator: IInt8Calibrator | None = None
 
     def set_flag(self, flag: int) -> None:
         self.flags |= 1 << flag
@@ -402,7 +399,7 @@ class IBuilderConfig(_Resource):
 
 class Builder(_Resource):
     platform_has_fast_fp16 = True
-    platform_has_fast_int8 = False
+    platform_has_fast_int8 = True
 
     def __init__(self, logger: ILogger) -> None:
         self._logger = logger
@@ -410,7 +407,7 @@ class Builder(_Resource):
         self.max_workspace_size = 0
         self.fp16_mode = False
         self.int8_mode = False
-        self.int8_calibrator: object = None
+        self.int8_calibrator: IInt8Calibrator | None = None
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         if flags != 0:
@@ -423,19 +420,27 @@ class Builder(_Resource):
     def build_engine(
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> ICudaEngine | None:
-        if self.int8_mode or config.get_flag(BuilderFlag.INT8):
-            warning = "this release has no INT8, so the engine computes in reals"
-            self._logger.log(ILogger.Severity.WARNING, warning)
+        permits_bytes = self.int8_mode or config.get_flag(BuilderFlag.INT8)
         permits_half = self.fp16_mode or config.get_flag(BuilderFlag.FP16)
+        calibrator = (config.int8_calibrator or self.int8_calibrator) if permits_bytes else None
         with _reporting_to(self._logger):
             if not network._inputs:
                 raise tenon.ModelError("the network is empty: no model has been parsed into it")
             batches = (1, self.max_batch_size)
+            examples = {one.name: (one.shape, one.dtype.value) for one in network._inputs}
+            cache = bytes(calibrator.read_calibration_cache() or b"") if calibrator else b""
             engine = tenon.build(
                 _with_implicit_batch(network._model, network._registered, self.max_batch_size),
                 shapes={one.name: (batches, *one.shape) for one in network._inputs},
-                precision="fp16" if permits_half else "fp32",
+                precision="int8" if permits_bytes else "fp16" if permits_half else "fp32",
+                samples=read_samples(calibrator, examples) if calibrator and not cache else None,
+                calibration=cache or None,
             )
+            report = engine.precision_report
+            if calibrator and not cache and report.calibration_cache:
+                calibrator.write_calibration_cache(report.calibration_cache)
+            if report.text:
+                self._logger.log(ILogger.Severity.INFO, report.text)
             return ICudaEngine(engine, self._logger)
         return None
 
