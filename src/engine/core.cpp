@@ -4,10 +4,10 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
+#include "backends/memory_planner.h"
 #include "base/log.h"
 #include "engine/inputs.h"
 #include "engine/lowered_plan.h"
-#include "engine/memory_planner.h"
 #include "engine/ranges.h"
 #include "engine/tuner.h"
 #include "lowering/lower.h"

@@ -1,4 +1,4 @@
-#include "engine/memory_planner.h"
+#include "backends/memory_planner.h"
 
 #include <algorithm>
 #include <bit>
