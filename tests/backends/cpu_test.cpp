@@ -200,6 +200,48 @@ TEST_F(OnCpu, TranscendentalsAreRightInRelativeError) {
   }
 }
 
+TEST_F(OnCpu, EverySpellingOfGelu) {
+  const auto wide = [&] { return biased(input({5, 37}) * 4.0); };
+  const auto by_erfc = [](Formula x) { return x * 0.5 * (x.call(F::neg) * 0.707).call(F::erfc); };
+  const auto by_erf = [](Formula x) { return x * ((x / 1.414).call(F::erf) + 1.0) * 0.5; };
+  const Formula shared = wide();
+  const Formula share = (shared * 0.7).call(F::erfc);
+  const Formula alike = wide();
+  expect_right({by_erfc(wide()), by_erf(wide()) * wide(), gelu(gelu(wide())), gelu(shared) + shared,
+                shared * share + share, alike * (alike.call(F::erf) + 2.0),
+                alike * (wide().call(F::erf) + 1.0)});
+}
+
+TEST_F(OnCpu, GeluAndSwishAreRightInRelativeError) {
+  std::vector<float> values{infinity, 3e38F, -3e38F, 1e-30F,
+                            std::numeric_limits<float>::quiet_NaN()};
+  for (int step = -20'000; step < 20'000; ++step) {
+    values.push_back(static_cast<float>(step) / 1700);
+  }
+  Network network;
+  const auto x = network.input("x", DataType::f32, {count_of(values)});
+  const auto times = [&](const Network::Operand& value, float factor) {
+    return network.apply("mul", {value, network.constant(filled(DataType::f32, {}, factor))});
+  };
+  const auto share = network.apply("erfc", {times(x, -0.75F)});
+  network.output("gelu", network.apply("mul", {times(x, 0.5F), share}));
+  network.output("swish", network.apply("mul", {x, network.apply("sigmoid", {x})}));
+  const NamedTensors results =
+      build(network, {{Device::cpu()}}).run({{"x", Tensor::from({count_of(values)}, values)}});
+  for (std::size_t at = 0; at < values.size(); ++at) {
+    const double value = values[at];
+    const auto expect_near = [&](const std::string& name, double wanted, double error) {
+      const double found = results.at(name).values<float>()[at];
+      EXPECT_TRUE(std::abs(found - wanted) <= error * std::abs(wanted) || found == wanted ||
+                  (std::isnan(found) && std::isnan(wanted)))
+          << name << " of " << value << " is " << found << ", not " << wanted;
+    };
+    // Rounding the argument of erfc alone makes an error that grows with its square.
+    expect_near("gelu", 0.5 * value * std::erfc(-0.75 * value), 6e-7 + 2e-7 * value * value);
+    expect_near("swish", value / (1 + std::exp(-value)), 6e-7);
+  }
+}
+
 TEST_F(OnCpu, TheBitsDoNotDependOnTheThreads) {
   Network network;
   auto x = network.input("x", DataType::f32, {2, 30, 30, 3});

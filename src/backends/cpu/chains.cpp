@@ -17,6 +17,31 @@ class TileProgram::ChainFinder {
     }
   }
 
+  /// Before any other chain is found, since those would take parts of it.
+  void find_gelu(Step& step) {
+    Factors outer;
+    if (!is_float_function(step) || !expand(step, outer) || outer.values.size() != 2) {
+      return;
+    }
+    for (const int side : {0, 1}) {
+      const int value = outer.values[side];
+      Factors whole = outer;
+      const std::optional<Factors> inner = argument_of_erfc(outer.values[1 - side], whole);
+      if (!inner || inner->values != std::vector{value} || !std::isnormal(inner->constant) ||
+          !std::isnormal(whole.constant)) {
+        continue;
+      }
+      whole.steps.insert(whole.steps.end(), inner->steps.begin(), inner->steps.end());
+      for (const int part : whole.steps) {
+        absorb(part);
+      }
+      --uses_[value];
+      step.chain = Chain{.end = Chain::End::gelu, .slope = inner->constant, .gain = whole.constant};
+      step.instruction.operands = {value};
+      return;
+    }
+  }
+
   void visit(Step& step) {
     if (step.is_selection()) {
       take_comparison(step);
@@ -27,11 +52,14 @@ class TileProgram::ChainFinder {
     }
     const int left = step.instruction.operands[0];
     const int right = step.instruction.operands[1];
-    // A gate would also take the value that it gates as one more factor, in a pass of its own.
-    const bool left_gates = gated_by({}, left, right).has_value();
-    const int first = left_gates ? right : left;
-    const int second = left_gates ? left : right;
-    if (!extend(step, first, second) && !extend(step, second, first)) {
+    const std::optional<Link> on_left = link_onto(step, left, right);
+    const std::optional<Link> on_right = link_onto(step, right, left);
+    // A gate could also take the value that it gates as one more factor, but in a pass of its own.
+    if (on_right && (!on_left || on_right->other == Link::Other::function_of_value)) {
+      become(step, *on_right, absorb(right), left);
+    } else if (on_left) {
+      become(step, *on_left, absorb(left), right);
+    } else {
       start(step, left, right);
     }
   }
@@ -56,6 +84,79 @@ class TileProgram::ChainFinder {
       selection.instruction.function = test.instruction.function;
       const std::vector<int> compared = absorb(operands.front());
       operands = {compared[0], compared[1], operands[1], operands[2]};
+    }
+  }
+
+  /// A product taken apart, and the steps that only serve to make it.
+  struct Factors {
+    float constant = 1;
+    std::vector<int> values;
+    std::vector<int> steps;
+  };
+
+  /// Adds the factors of a step, and returns whether it is a product at all.
+  bool expand(const Step& step, Factors& factors) const {
+    const std::vector<int>& operands = step.instruction.operands;
+    const ScalarFunction function = step.instruction.function;
+    const std::optional<float> divisor =
+        function == ScalarFunction::div ? constant_at(operands[1]) : std::nullopt;
+    if (step.chain || step.is_absorbed ||
+        (function != ScalarFunction::mul && function != ScalarFunction::neg && !divisor)) {
+      return false;
+    }
+    factors.constant /= function == ScalarFunction::neg ? -1 : divisor.value_or(1);
+    collect(operands[0], factors);
+    if (function == ScalarFunction::mul) {
+      collect(operands[1], factors);
+    }
+    return true;
+  }
+
+  void collect(int number, Factors& factors) const {
+    const Step& step = steps_[number];
+    if (const std::optional<float> constant = constant_at(number)) {
+      factors.constant *= *constant;
+    } else if (uses_[number] == 1 && is_float_function(step) && expand(step, factors)) {
+      factors.steps.push_back(number);
+    } else {
+      factors.values.push_back(number);
+    }
+  }
+
+  /// If a step is a multiple of an erfc, adds that multiple and the steps on the way to `whole`.
+  /// `1 + erf(x)` is `erfc(-x)`.
+  std::optional<Factors> argument_of_erfc(int number, Factors& whole) const {
+    Factors argument;
+    whole.steps.push_back(number);
+    if (const Instruction* const erfc = sole(number, ScalarFunction::erfc)) {
+      collect(erfc->operands[0], argument);
+      return argument;
+    }
+    const Instruction* const sum = sole(number, ScalarFunction::add);
+    for (int side = 0; sum != nullptr && side < 2; ++side) {
+      Factors term;
+      collect(sum->operands[side], term);
+      const Instruction* const erf =
+          term.values.size() == 1 ? sole(term.values[0], ScalarFunction::erf) : nullptr;
+      if (erf != nullptr && constant_at(sum->operands[1 - side]) == term.constant) {
+        whole.constant *= term.constant;
+        argument = {.constant = -1, .steps = term.steps};
+        argument.steps.push_back(term.values[0]);
+        collect(erf->operands[0], argument);
+        return argument;
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// A GELU takes in the scale and the sums before it.
+  void take_start(Step& gelu) {
+    const int value = gelu.instruction.operands.front();
+    const std::optional<Chain>& before = steps_[value].chain;
+    if (gelu.chain && before && before->is_open() && uses_[value] == 1) {
+      gelu.chain->scales = before->scales;
+      gelu.chain->addends = before->addends;
+      gelu.instruction.operands = absorb(value);
     }
   }
 
@@ -84,7 +185,7 @@ class TileProgram::ChainFinder {
     const Instruction* const product = sole(number, ScalarFunction::mul);
     const Chain own = steps_[number].chain.value_or(Chain{});
     // A product that has taken in an earlier chain is more than its two operands.
-    if (product == nullptr || !own.scales || own.last_factors > 0 || own.end != Chain::End::none ||
+    if (product == nullptr || !own.scales || !own.is_open() ||
         std::ranges::count(product->operands, value) != 1) {
       return std::nullopt;
     }
@@ -125,7 +226,7 @@ class TileProgram::ChainFinder {
 
   /// What `chain` becomes if `function` of its result, `value`, and of `other` follows it.
   std::optional<Link> followed(Chain chain, ScalarFunction function, int value, int other) const {
-    const bool is_open = chain.end == Chain::End::none && chain.last_factors == 0;
+    const bool is_open = chain.is_open();
     if (function == ScalarFunction::add && is_open && chain.addends < 2) {
       ++chain.addends;
       return Link{chain, Link::Other::operand};
@@ -179,15 +280,15 @@ class TileProgram::ChainFinder {
     return std::exchange(steps_[number].instruction.operands, {});
   }
 
-  bool extend(Step& step, int value, int other) {
+  /// How a step would go on from the chain that ends at `value`.
+  std::optional<Link> link_onto(const Step& step, int value, int other) const {
     const std::optional<Chain>& before = steps_[value].chain;
     const auto link =
         before ? followed(*before, step.instruction.function, value, other) : std::nullopt;
     if (!link || uses_[value] != (link->other == Link::Other::function_of_value ? 2 : 1)) {
-      return false;
+      return std::nullopt;
     }
-    become(step, *link, absorb(value), other);
-    return true;
+    return link;
   }
 
   void start(Step& step, int left, int right) {
@@ -210,6 +311,9 @@ class TileProgram::ChainFinder {
 
 void TileProgram::find_chains(const Simd& simd) {
   ChainFinder finder(simd, steps_);
+  for (Step& step : steps_) {
+    finder.find_gelu(step);
+  }
   for (Step& step : steps_) {
     finder.visit(step);
   }

@@ -224,12 +224,15 @@ HWY_FLATTEN void run_chain(const Chain& chain, const Plane* operands, Plane resu
       if constexpr (end == Chain::End::clamp) {
         value = clamped(value, hn::Set(tag, low), hn::Set(tag, high));
       } else if constexpr (end == Chain::End::swish) {
-        value = hn::Div(value, one_plus_exp_of_negated(value));
+        value = times_logistic(value, value);
       } else if constexpr (end == Chain::End::leak) {
         value = hn::Max(value, hn::Mul(value, hn::Set(tag, slope)));
       } else if constexpr (end == Chain::End::gate) {
         const auto line = hn::MulAdd(value, hn::Set(tag, slope), hn::Set(tag, shift));
         const auto share = clamped(line, hn::Set(tag, low), hn::Set(tag, high));
+        value = hn::Mul(value, hn::Mul(share, hn::Set(tag, gain)));
+      } else if constexpr (end == Chain::End::gelu) {
+        const auto share = erfc_of_rounded(hn::Mul(value, hn::Set(tag, slope)));
         value = hn::Mul(value, hn::Mul(share, hn::Set(tag, gain)));
       }
       value = last_factors > 0 ? hn::Mul(value, operand(first_factor)) : value;
@@ -270,9 +273,11 @@ HWY_INLINE void end_block(V (&sums)[rows][vectors], const Ending& ending, int64_
 // NOLINTEND(modernize-avoid-c-arrays)
 
 void chain(const Chain& chain, const Plane* operands, Plane result, int64_t rows, int64_t columns) {
+  constexpr int ends = static_cast<int>(Chain::End::gelu) + 1;
   static constexpr auto loops = []<int... number>(std::integer_sequence<int, number...>) {
-    return std::array{run_chain < number / 15 != 0, number / 5 % 3, Chain::End{number % 5} > ...};
-  }(std::make_integer_sequence<int, 30>{});
-  const int number = (chain.scales ? 15 : 0) + 5 * chain.addends + static_cast<int>(chain.end);
+    return std::array{run_chain < number / ends / 3 != 0, number / ends % 3,
+                      Chain::End{number % ends} > ...};
+  }(std::make_integer_sequence<int, 2 * 3 * ends>{});
+  const int number = ((chain.scales ? 3 : 0) + chain.addends) * ends + static_cast<int>(chain.end);
   loops[number](chain, operands, result, rows, columns);
 }

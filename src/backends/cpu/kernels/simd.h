@@ -27,7 +27,7 @@ using LineLoop = void (*)(Plane terms, void* totals, int64_t rows, int64_t colum
 /// The commonest scalar functions after a layer, in one loop. The operands are a value, perhaps a
 /// factor, the addends, and the last factors.
 struct Chain {
-  enum class End : std::uint8_t { none, clamp, swish, leak, gate };
+  enum class End : std::uint8_t { none, clamp, swish, leak, gate, gelu };
   static constexpr int max_operands = 6;
 
   bool scales = false;
@@ -37,13 +37,17 @@ struct Chain {
   float high = INFINITY;
   /// A leak is the greater of the value and this many times it.
   float slope = 1;
-  /// A gate, such as a hard swish, is `x * (gain * clamp(slope * x + shift))`.
+  /// A gate, such as a hard swish, is `x * (gain * clamp(slope * x + shift))`. A GELU is
+  /// `x * (gain * erfc(slope * x))`.
   float shift = 0;
   float gain = 1;
   /// How many factors follow the end, up to 2.
   int last_factors = 0;
   /// Which operands have one value in each row, in its first column.
   std::array<bool, max_operands> is_by_row{};
+
+  /// Whether it is no more than a scale and sums so far.
+  bool is_open() const { return end == End::none && last_factors == 0; }
 };
 
 /// What a layer's own loop does with its sums: it adds up to two planes, clamps and stores. Its

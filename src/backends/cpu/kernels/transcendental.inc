@@ -25,6 +25,10 @@ HWY_INLINE V clamped(V x, V low, V high) {
 /// Adding this rounds to an integer, and leaves that integer's biased exponent in the lowest bits.
 constexpr float rounding_shift = 0x1.8p23F + 127;
 
+/// ln 2 in two parts, the first so short that its product with an exponent is exact.
+constexpr float ln2_high = 355.0F / 512;
+constexpr float ln2_low = -2.12194440e-4F;
+
 /// 2 to the power of `shifted - rounding_shift`, from -127, which gives 0, to 128, which gives
 /// infinity.
 template <typename V>
@@ -41,9 +45,8 @@ HWY_INLINE V exp_fraction(V x, float lowest, float highest, V& shifted) {
   const V shift = hn::Set(tag, rounding_shift);
   shifted = hn::MulAdd(bounded, hn::Set(tag, std::numbers::log2e_v<float>), shift);
   const V whole = hn::Sub(shifted, shift);
-  // ln 2 in two parts, the first so short that its product is exact.
-  V rest = hn::NegMulAdd(whole, hn::Set(tag, 355.0F / 512), bounded);
-  rest = hn::NegMulAdd(whole, hn::Set(tag, -2.12194440e-4F), rest);
+  V rest = hn::NegMulAdd(whole, hn::Set(tag, ln2_high), bounded);
+  rest = hn::NegMulAdd(whole, hn::Set(tag, ln2_low), rest);
   const V series = polynomial(rest, 0.00138814247F, 0.00836905185F, 0.0416672491F, 0.166665062F,
                               0.49999997F, 1.0F);
   return hn::Mul(series, rest);
@@ -73,19 +76,32 @@ HWY_INLINE V exp_up_to_one(V x) {
   return hn::MulAdd(fraction, power, power);
 }
 
-/// The divisor of the logistic function.
+/// `factor / (1 + exp(-x))`. The exponential is Pade's ratio of cubics, which shares that division.
 template <typename V>
-HWY_INLINE V one_plus_exp_of_negated(V x) {
-  const V one = hn::Set(hn::DFromV<V>(), 1);
-  V shifted;
-  const V mantissa = hn::Add(exp_fraction(hn::Neg(x), -87, 89, shifted), one);
-  return hn::MulAdd(mantissa, power_of_two(shifted), one);
+HWY_INLINE V times_logistic(V factor, V x) {
+  const hn::DFromV<V> tag;
+  const V bounded = clamped(x, hn::Set(tag, -89), hn::Set(tag, 87));
+  const V shift = hn::Set(tag, rounding_shift);
+  const V shifted = hn::MulAdd(bounded, hn::Set(tag, -std::numbers::log2e_v<float>), shift);
+  const V whole = hn::Sub(shifted, shift);
+  // The float nearest ln 2 is close enough, but only if its product is not rounded.
+  const V rest = HWY_NATIVE_FMA
+                     ? hn::MulAdd(whole, hn::Set(tag, std::numbers::ln2_v<float>), bounded)
+                     : hn::MulAdd(whole, hn::Set(tag, ln2_low),
+                                  hn::MulAdd(whole, hn::Set(tag, ln2_high), bounded));
+  // Both cubics are halved, so that no product overflows.
+  const V square = hn::Mul(rest, rest);
+  const V even = polynomial(square, 1.0F / 20, 0.5F);
+  const V odd = polynomial(square, 1.0F / 240, 0.25F);
+  const V below = hn::MulAdd(odd, rest, even);
+  const V above = hn::NegMulAdd(odd, rest, even);
+  return hn::Div(hn::Mul(factor, below), hn::MulAdd(above, power_of_two(shifted), below));
 }
 
 struct Sigmoid {
   template <typename V>
   HWY_INLINE V operator()(V x) const {
-    return hn::Div(hn::Set(hn::DFromV<V>(), 1), one_plus_exp_of_negated(x));
+    return times_logistic(hn::Set(hn::DFromV<V>(), 1), x);
   }
 };
 
@@ -127,6 +143,25 @@ struct Erfc {
     return hn::IfThenElse(hn::Lt(x, hn::Zero(tag)), hn::Sub(two, tail), tail);
   }
 };
+
+/// For an argument that has been rounded already. Its relative error grows with the square of `x`,
+/// as the effect of that rounding does. It gives 0 far below the least normal float, and anything
+/// for NaN.
+template <typename V>
+HWY_INLINE V erfc_of_rounded(V x) {
+  const hn::DFromV<V> tag;
+  const V size = hn::Min(hn::Set(tag, 9.38F), hn::Abs(x));
+  const V exponent = hn::Mul(hn::Mul(size, hn::Set(tag, -std::numbers::log2e_v<float>)), size);
+  const V shift = hn::Set(tag, rounding_shift);
+  const V shifted = hn::Add(exponent, shift);
+  const V mantissa = polynomial(hn::Sub(exponent, hn::Sub(shifted, shift)), 0.00132647273F,
+                                0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+  const V ratio =
+      hn::Div(polynomial(size, 0.0785314813F, 0.423680425F, 0.955731928F, 1.0F),
+              polynomial(size, 0.139248595F, 0.74970597F, 1.77538955F, 2.08410883F, 1.0F));
+  const V tail = hn::Mul(hn::Mul(ratio, power_of_two(shifted)), mantissa);
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(tag)), hn::Sub(hn::Set(tag, 2), tail), tail);
+}
 
 struct Erf {
   template <typename V>
