@@ -2,6 +2,8 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/joins.h"
 #include "support/device_test.h"
 #include "support/random.h"
 #include "tenon/tenon.h"
@@ -21,6 +23,19 @@ class OnCpu : public DeviceTest {
       GTEST_SKIP();
     }
   }
+
+  /// How many kernels of the last check hand work to a neighbour, with the likeliest tactics.
+  int64_t count_joins() const {
+    const cpu::Setting setting{schedule(), cpu::best_simd(), 1, std::make_shared<SharedWeights>()};
+    cpu::Routines routines;
+    for (const Kernel& kernel : schedule()->kernels) {
+      const Tactic likeliest = make_cpu_backend(1)->tactics(*schedule(), kernel).front();
+      routines.push_back(cpu::make_routine(setting, {count_of(routines), likeliest.name}));
+    }
+    const auto memory = cpu::join_neighbours(setting, routines);
+    const int64_t line_sums = count_of(memory->buffers) - count_of(schedule()->buffers);
+    return line_sums + std::count(routines.begin(), routines.end(), nullptr);
+  }
 };
 
 TEST_F(OnCpu, EveryFormOfWinograd) {
@@ -32,6 +47,16 @@ TEST_F(OnCpu, EveryFormOfWinograd) {
     results.push_back(gelu(conv(x, sizes, 21)));
   }
   expect_right_in(Precision::fp32, results, winograd_tolerance);
+}
+
+TEST_F(OnCpu, WinogradInGroups) {
+  Tensor wild = random_tensor(DataType::f32, {1, 9, 10, 48}, 1);
+  wild.values<float>()[1000] = infinity;
+  expect_right_in(Precision::fp32,
+                  {relu(biased(conv(input({2, 13, 18, 72}), {3, 3}, 72, 1, 3))),
+                   gelu(conv(input({1, 12, 12, 38}), {3, 3}, 106, 1, 2)),
+                   pool(F::max, conv(relu(input(wild)), {3, 3}, 96, 1, 3), 2, 2)},
+                  winograd_tolerance);
 }
 
 TEST_F(OnCpu, WinogradKeepsWhatIsNotFiniteInItsPlace) {
@@ -167,6 +192,82 @@ TEST_F(OnCpu, LargeLayersGoDepthFirst) {
   EXPECT_TRUE(has_kernel("then max-pool 4x4"));
 }
 
+TEST_F(OnCpu, StencilsGatherTheirMeans) {
+  const auto excited = [&](Formula x) {
+    return x * formula(mean(builder(), x, {1, 2}, true)).call(F::sigmoid);
+  };
+  const auto swish = [](Formula x) { return x * x.call(F::sigmoid); };
+  const Formula expanded = conv(input({2, 81, 67, 3}), {1, 1}, 50);
+  expect_right({excited(swish(biased(conv(input({3, 9, 13, 75}), {3, 3}, 75, 1, 75)))),
+                excited(relu(conv(input({1, 14, 14, 530}), {5, 5}, 530, 2, 530))),
+                excited(conv(input({2, 5, 70, 20}), {4, 4}, 20, 1, 20)),
+                excited(swish(conv(expanded, {3, 3}, 50, 2, 50)))});
+  EXPECT_TRUE(has_kernel("then depthwise"));
+  EXPECT_EQ(count_joins(), 4);
+}
+
+TEST_F(OnCpu, WinogradTakesThePoolAfterIt) {
+  const auto layer = [&](const Extents& shape, int64_t features) {
+    return biased(conv(input(shape), {3, 3}, features));
+  };
+  const Formula skipped = relu(layer({1, 24, 20, 32}, 64));
+  const Formula leaking = layer({2, 17, 23, 32}, 50);
+  const Pool uneven{F::max, {"NHWC"}, {2, 1}, {{2, 1}, {1, 1}, Shape(2), Shape(2)}};
+  const Pool cropping{F::max, {"NHWC"}, {2, 2}, {{2, 2}, {1, 1}, Shape(2), Shape(2)}};
+  expect_right_in(
+      Precision::fp32,
+      {conv(pool(F::max, relu(layer({2, 23, 19, 32}, 192)), 2, 2), {1, 1}, 400),
+       pool(F::max, skipped, 2, 2), concatenate(builder(), {input({1, 24, 20, 5}), skipped}, 3),
+       gelu(pool(F::add, leaking.call(F::max, leaking * 0.1), 2, 2)),
+       builder().add(uneven, {relu(layer({1, 16, 110, 32}, 64) + input({1, 16, 110, 64}))}),
+       builder().add(cropping, {layer({3, 21, 17, 32}, 64)})},
+      winograd_tolerance);
+  EXPECT_EQ(count_joins(), 5);
+}
+
+TEST_F(OnCpu, WinogradTakesTheActivationBeforeIt) {
+  // The shift would show in the padding.
+  const auto activated = [&](Formula x) { return relu(x * weights({32}) + (weights({32}) + 1.0)); };
+  Tensor wild = random_tensor(DataType::f32, {1, 16, 24, 32}, 1);
+  wild.values<float>()[0] = infinity;
+  wild.values<float>()[5000] = std::numeric_limits<float>::quiet_NaN();
+  expect_right_in(Precision::fp32,
+                  {conv(activated(input({3, 19, 23, 32})), {3, 3}, 64),
+                   conv(activated(input({1, 7, 150, 32})), {3, 3}, 64),
+                   conv(activated(input({2, 12, 40, 32})), {1, 3}, 64),
+                   conv(clamp(input({2, 16, 16, 35}) + 0.5, 0, 1), {3, 3}, 64),
+                   conv(input({1, 16, 16, 32}).call(F::max, weights({32})), {3, 3}, 64),
+                   pool(F::max, relu(conv(activated(input(wild)), {3, 3}, 64)), 2, 2)},
+                  winograd_tolerance);
+  EXPECT_EQ(count_joins(), 6);
+}
+
+TEST_F(OnCpu, JoinedKernelsFollowTheBatch) {
+  const auto make = [](const BuildOptions& options) {
+    Network network;
+    const auto constant = [&](const Extents& shape) {
+      return network.constant(random_tensor(DataType::f32, shape, 1));
+    };
+    const WindowOptions same{.same_padding = true};
+    auto x = network.input("x", DataType::f32, {-1, 18, 22, 32});
+    x = network.relu(network.apply("mul", {x, constant({32})}));
+    x = network.convolution(x, constant({3, 3, 32, 64}), same, "HWIO", 1);
+    x = network.max_pool(x, {2, 2}, {.strides{2, 2}});
+    x = network.convolution(x, constant({3, 3, 1, 64}), same, "HWIO", 64);
+    network.output("y", network.reduce("mean", x, {1, 2}));
+    return build(network, options);
+  };
+  BuildOptions options{{Device::cpu(), 2, ""}, Precision::fp32, 0};
+  const Engine exact = make(options);
+  options.shapes = {{"x", {1, 18, 22, 32}, {16, 18, 22, 32}}};
+  const Engine ranged = make(options);
+  for (const int64_t batch : {13, 3, 9}) {
+    const NamedTensors inputs{{"x", random_tensor(DataType::f32, {batch, 18, 22, 32}, batch)}};
+    EXPECT_TRUE(
+        is_close(ranged.run(inputs).at("y"), exact.run(inputs).at("y"), winograd_tolerance));
+  }
+}
+
 TEST_F(OnCpu, TranscendentalsAreRightInRelativeError) {
   std::vector<float> values{0, infinity, -infinity, std::numeric_limits<float>::quiet_NaN()};
   for (int step = 0; step < 40'000; ++step) {
@@ -203,7 +304,7 @@ TEST_F(OnCpu, TranscendentalsAreRightInRelativeError) {
 TEST_F(OnCpu, EverySpellingOfGelu) {
   const auto wide = [&] { return biased(input({5, 37}) * 4.0); };
   const auto by_erfc = [](Formula x) { return x * 0.5 * (x.call(F::neg) * 0.707).call(F::erfc); };
-  const auto by_erf = [](Formula x) { return x * ((x / 1.414).call(F::erf) + 1.0) * 0.5; };
+  const auto by_erf = [](Formula x) { return x * ((x / 1.5).call(F::erf) + 1.0) * 0.5; };
   const Formula shared = wide();
   const Formula share = (shared * 0.7).call(F::erfc);
   const Formula alike = wide();
@@ -261,6 +362,7 @@ TEST_F(OnCpu, TheBitsDoNotDependOnTheThreads) {
     image = network.convolution(image, weights, same, "HWIO", filter[2] == 1 ? 40 : 1);
   }
   network.output("z", image);
+  network.output("mean", network.reduce("mean", image, {1, 2}));
   const NamedTensors inputs{{"x", random_tensor(DataType::f32, {2, 30, 30, 3}, 2)},
                             {"image", random_tensor(DataType::f32, {1, 90, 90, 3}, 3)}};
   const auto run_on = [&](int threads) {

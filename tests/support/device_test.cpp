@@ -40,6 +40,20 @@ std::vector<int> tactics_to_test(const Choice& choice) {
   return tactics;
 }
 
+std::vector<Tensor> outputs_of(const Plan& plan, const std::vector<Tensor>& inputs,
+                               const std::vector<Tensor>& alike) {
+  std::vector<const void*> sources(inputs.size());
+  std::ranges::transform(inputs, sources.begin(), [](const Tensor& one) { return one.data(); });
+  std::vector<Tensor> outputs;
+  std::vector<void*> targets;
+  targets.reserve(alike.size());
+  for (const Tensor& one : alike) {
+    targets.push_back(outputs.emplace_back(filled(one.type(), one.shape(), 77)).data());
+  }
+  plan.make_executor()->run(sources, targets);
+  return outputs;
+}
+
 }  // namespace
 
 Device test_device() { return Device::parse(setting("TENON_TEST_DEVICE", "cpu")); }
@@ -125,6 +139,7 @@ void DeviceTest::check(Precision precision, double tolerance) {
   const auto schedule = std::make_shared<const Schedule>(
       make_schedule(graph, *backend, narrowing_for(precision), {}));
   target_ = backend->lowering_target(narrowing_for(precision));
+  schedule_ = schedule;
   kernels_.clear();
   std::vector<Choice> choices = find_choices(*backend, *schedule);
   for (const Choice& choice : choices) {
@@ -165,11 +180,20 @@ void DeviceTest::check(Precision precision, double tolerance) {
     for (const Candidate& candidate : candidates_of(selection)) {
       workbench->run(candidate);
     }
-    for (int output = 0; output < count_of(expected); ++output) {
-      const Tensor found =
-          workbench->read(schedule->input_count + output).reshaped(expected[output].shape());
-      EXPECT_TRUE(is_close(found, expected[output], tolerance))
-          << fmt::format("output {} in {} with {}", output, schedule->real_storage, selection);
+    const auto expect_outputs = [&](const auto& read, std::string_view where) {
+      for (int output = 0; output < count_of(expected); ++output) {
+        const Tensor found = read(output).reshaped(expected[output].shape());
+        EXPECT_TRUE(is_close(found, expected[output], tolerance)) << fmt::format(
+            "output {} of {} in {} with {}", output, where, schedule->real_storage, selection);
+      }
+    };
+    expect_outputs([&](int output) { return workbench->read(schedule->input_count + output); },
+                   "the workbench");
+    // On the CPU, only a plan joins neighbouring kernels.
+    if (test_device().kind == Device::Kind::cpu) {
+      const std::vector<Tensor> found =
+          outputs_of(*backend->make_plan(schedule, selection, {}), inputs_, expected);
+      expect_outputs([&](int output) { return found[output]; }, "the plan");
     }
   }
 }

@@ -38,6 +38,7 @@ class DeviceTest : public ::testing::Test {
 
   /// What the last check was lowered for, and whether it had a kernel with this in its description.
   const LoweringTarget& target() const { return target_; }
+  const std::shared_ptr<const Schedule>& schedule() const { return schedule_; }
   bool has_kernel(std::string_view words) const;
 
   bool has_only_the_general_tactic(std::string_view words) const;
@@ -49,6 +50,7 @@ class DeviceTest : public ::testing::Test {
   Builder builder_{graph_};
   std::vector<Tensor> inputs_;
   LoweringTarget target_;
+  std::shared_ptr<const Schedule> schedule_;
   /// Each kernel's description, and how many tactics it has.
   std::vector<std::pair<std::string, std::size_t>> kernels_;
   std::uint32_t seed_ = 1;

@@ -47,6 +47,10 @@ class TileProgram::ChainFinder {
       take_comparison(step);
       return;
     }
+    if (step.chain) {
+      take_start(step);
+      return;
+    }
     if (!is_float_function(step) || step.instruction.operands.size() != 2) {
       return;
     }
@@ -349,6 +353,11 @@ void TileProgram::find_ending() {
   ending_ = Ending{.addend_count = chain.addends, .low = chain.low, .high = chain.high};
   ending_steps_ = terms;
   ending_steps_.front() = count_of(steps_) - 1;
+}
+
+bool TileProgram::ends_alike_in_rows() const {
+  return ending_ && std::all_of(ending_steps_.begin() + 1, ending_steps_.end(),
+                                [&](int step) { return steps_[step].offset.is_same_in_rows(); });
 }
 
 std::optional<Ending> TileProgram::as_ending(const Tile& tile, Addresses buffers) const {

@@ -253,9 +253,7 @@ std::vector<BandTactic> blocked_tactics(const Job& job) {
 
 std::vector<CpuTactic> contraction_tactics(const Job& job, const Contraction& problem) {
   std::vector<CpuTactic> tactics;
-  for (const BandTactic& one : blocked_tactics(job)) {
-    tactics.push_back({one.tactic, one.make});
-  }
+  std::ranges::copy(blocked_tactics(job), std::back_inserter(tactics));
   if (tactics.empty()) {
     return {};
   }

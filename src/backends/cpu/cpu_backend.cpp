@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/joins.h"
 #include "backends/cpu/peaks.h"
-#include "backends/cpu/routine.h"
 #include "base/memory.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
@@ -31,40 +31,12 @@ std::vector<CpuTactic> list_tactics(const Job& job) {
   return tactics;
 }
 
-bool is_brief(const Kernel& kernel) {
-  const bool is_product = std::holds_alternative<Contraction>(kernel.problem);
-  const bool has_known_cost = !std::holds_alternative<Suppression>(kernel.problem) &&
-                              !std::holds_alternative<Sorting>(kernel.problem);
-  return has_known_cost && product(kernel.result.shape) < 16'000 &&
-         operations_of(kernel) < (is_product ? 4e5 : 5e4);
-}
-
-/// A schedule and the processor that it is to run on.
-struct Setting {
-  std::shared_ptr<const Schedule> schedule;
-  Simd simd;
-  int threads;
-  std::shared_ptr<SharedWeights> weights;
-
-  std::unique_ptr<Routine> make_routine(const Candidate& candidate) const {
-    const Kernel& kernel = schedule->kernels[candidate.kernel];
-    for (const CpuTactic& one : list_tactics({simd, *schedule, kernel, threads, *weights})) {
-      if (one.tactic.name == candidate.tactic) {
-        std::unique_ptr<Routine> routine = one.make();
-        routine->set_brief(is_brief(kernel));
-        return routine;
-      }
-    }
-    fail_invariant("the selected tactic is one of the kernel's");
-  }
-};
-
 /// The arena, the threads and their scratch memory.
 class Machine {
  public:
-  explicit Machine(const Setting& setting)
-      : arena_(allocate_zeroed(setting.schedule->arena_bytes)), pool_(setting.threads) {
-    for (const Buffer& buffer : setting.schedule->buffers) {
+  Machine(const Schedule& memory, int threads)
+      : arena_(allocate_zeroed(memory.arena_bytes)), pool_(threads) {
+    for (const Buffer& buffer : memory.buffers) {
       const bool constant = buffer.role == Buffer::Role::constant;
       addresses_.push_back(constant ? const_cast<std::byte*>(buffer.data.data())
                                     : arena_.get() + buffer.arena_offset);
@@ -112,26 +84,31 @@ class CpuPlan : public Plan, public std::enable_shared_from_this<CpuPlan> {
  public:
   CpuPlan(Setting setting, const Selection& selection) : setting_(std::move(setting)) {
     for (int kernel = 0; kernel < count_of(selection); ++kernel) {
-      routines_.push_back(setting_.make_routine({kernel, selection[kernel]}));
+      routines_.push_back(make_routine(setting_, {kernel, selection[kernel]}));
     }
+    memory_ = join_neighbours(setting_, routines_);
   }
 
   std::unique_ptr<Executor> make_executor() const override;
 
   const Setting& setting() const { return setting_; }
-  const std::vector<std::unique_ptr<Routine>>& routines() const { return routines_; }
+  const Routines& routines() const { return routines_; }
+  const Schedule& memory() const { return *memory_; }
 
  private:
   Setting setting_;
-  std::vector<std::unique_ptr<Routine>> routines_;
+  Routines routines_;
+  std::shared_ptr<const Schedule> memory_;
 };
 
 class CpuExecutor : public Executor {
  public:
   explicit CpuExecutor(std::shared_ptr<const CpuPlan> plan)
-      : plan_(std::move(plan)), machine_(plan_->setting()) {
+      : plan_(std::move(plan)), machine_(plan_->memory(), plan_->setting().threads) {
     for (const auto& routine : plan_->routines()) {
-      machine_.make_room_for(*routine);
+      if (routine != nullptr) {
+        machine_.make_room_for(*routine);
+      }
     }
   }
 
@@ -207,7 +184,9 @@ class CpuExecutor : public Executor {
 
   void run_kernel(int kernel) {
     const bool is_cut = portion_ && schedule().kernels[kernel].follows_batch;
-    machine_.run(*plan_->routines()[kernel], is_cut ? portion_->share : Share{});
+    if (const auto& routine = plan_->routines()[kernel]) {
+      machine_.run(*routine, is_cut ? portion_->share : Share{});
+    }
   }
 
   void run_kernels(int first, int end, std::span<const Repeat> repeats) {
@@ -230,7 +209,8 @@ std::unique_ptr<Executor> CpuPlan::make_executor() const {
 
 class CpuWorkbench : public Workbench {
  public:
-  explicit CpuWorkbench(Setting setting) : setting_(std::move(setting)), machine_(setting_) {
+  explicit CpuWorkbench(Setting setting)
+      : setting_(std::move(setting)), machine_(*setting_.schedule, setting_.threads) {
     machine_.hold_edges(*setting_.schedule);
   }
 
@@ -276,7 +256,7 @@ class CpuWorkbench : public Workbench {
   const Routine& routine(const Candidate& candidate) {
     std::unique_ptr<Routine>& known = routines_[candidate];
     if (known == nullptr) {
-      known = setting_.make_routine(candidate);
+      known = make_routine(setting_, candidate);
       machine_.make_room_for(*known);
     }
     return *known;
@@ -332,6 +312,20 @@ class CpuBackend : public Backend {
 };
 
 }  // namespace
+
+std::unique_ptr<Routine> make_routine(const Setting& setting, const Candidate& candidate) {
+  const Kernel& kernel = setting.schedule->kernels[candidate.kernel];
+  const Job job{setting.simd, *setting.schedule, kernel, setting.threads, *setting.weights};
+  for (const CpuTactic& one : list_tactics(job)) {
+    if (one.tactic.name == candidate.tactic) {
+      std::unique_ptr<Routine> routine = one.make();
+      routine->set_brief(is_brief(kernel));
+      return routine;
+    }
+  }
+  fail_invariant("the selected tactic is one of the kernel's");
+}
+
 }  // namespace tenon::cpu
 
 namespace tenon {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/bands.h"
+#include "backends/cpu/neighbours.h"
 
 namespace tenon::cpu {
 namespace {
@@ -206,10 +207,16 @@ class RingRoutine : public TwoLayerRoutine {
       const int64_t line = image * down_.output + y;
       place.start_band_at(0);
       place.run(second(), {0, line * across_.output, (line + 1) * across_.output});
+      if (sums_) {
+        sums_->add_up(line, buffers);
+      }
     }
   }
 
+  bool take_line_sums(const LineSums& sums) override { return fill_vacancy(sums_, sums); }
+
  private:
+  std::optional<LineSums> sums_;
   SweepAxis down_;
   SweepAxis across_;
   int64_t ring_;

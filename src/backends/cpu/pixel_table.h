@@ -45,7 +45,8 @@ class PixelTable {
   int64_t taps() const { return count_of(taps_); }
   int64_t channels() const { return count_of(padding_); }
 
-  bool is_padding(const float* pixel) const { return pixel == padding_.data(); }
+  /// The pixel that taps in the padding get.
+  const float* padding() const { return padding_.data(); }
 
   int64_t bytes_for(int64_t rows) const;
   /// Fills `pixels[tap * tile.rows + row]`.

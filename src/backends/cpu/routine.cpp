@@ -4,6 +4,14 @@
 
 namespace tenon::cpu {
 
+bool is_brief(const Kernel& kernel) {
+  const bool is_product = std::holds_alternative<Contraction>(kernel.problem);
+  const bool has_known_cost = !std::holds_alternative<Suppression>(kernel.problem) &&
+                              !std::holds_alternative<Sorting>(kernel.problem);
+  return has_known_cost && product(kernel.result.shape) < 16'000 &&
+         operations_of(kernel) < (is_product ? 4e5 : 5e4);
+}
+
 Tiling::Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns, int64_t row_multiple)
     : groups_(shape[0]),
       rows_(shape[1]),

@@ -10,6 +10,10 @@
 
 namespace tenon::cpu {
 
+class Activation;
+struct LineSums;
+class PatchPool;
+
 /// A kernel made ready for the CPU: tasks that any thread may run, in any order, with one result.
 class Routine {
  public:
@@ -31,6 +35,13 @@ class Routine {
     run(task, buffers, scratch);
   }
 
+  // Each offers it some work of a neighbouring kernel, and returns whether it will do that too.
+  virtual bool take_line_sums(const LineSums& /*sums*/) { return false; }
+  virtual bool take_pool(const PatchPool& /*pool*/) { return false; }
+  virtual bool take_activation(const Activation& /*activation*/) { return false; }
+  /// It need not, if it has taken the only reader's work.
+  virtual bool stores_result() const { return true; }
+
  protected:
   void set_task_count(int64_t count) { set_ordered_tasks(count, count); }
   /// For tasks that go through the result in order, with up to `side_by_side` on the same rows.
@@ -50,6 +61,17 @@ class Routine {
   bool is_brief_ = false;
 };
 
+/// Whether a kernel is too small to share among threads.
+bool is_brief(const Kernel& kernel);
+
+/// A schedule and the processor that it is to run on.
+struct Setting {
+  std::shared_ptr<const Schedule> schedule;
+  Simd simd;
+  int threads;
+  std::shared_ptr<SharedWeights> weights;
+};
+
 /// What a routine is made from.
 struct Job {
   const Simd& simd;
@@ -65,6 +87,13 @@ template <typename Made>
 struct TacticOf {
   Tactic tactic;
   std::function<std::unique_ptr<Made>()> make;
+
+  // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts to one to its base
+  operator TacticOf<Routine>() const
+    requires(!std::is_same_v<Made, Routine>)
+  {
+    return {tactic, make};
+  }
 };
 
 using CpuTactic = TacticOf<Routine>;
@@ -123,6 +152,7 @@ class Table {
 /// The same program over (group, column, row).
 Program transposed(const Program& program);
 
+std::unique_ptr<Routine> make_routine(const Setting& setting, const Candidate& candidate);
 std::unique_ptr<Routine> make_general_routine(const Job& job);
 std::unique_ptr<Routine> make_pointwise_routine(const Job& job);
 std::unique_ptr<Routine> make_summation_routine(const Job& job);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "backends/cpu/bands.h"
+#include "backends/cpu/neighbours.h"
 #include "backends/cpu/planar.h"
 
 namespace tenon::cpu {
@@ -33,7 +34,8 @@ class StencilRoutine : public BandRoutine {
         loop_(job.simd.stencil_loop(operands.kind)),
         table_(operands.table(sweep, job.kernel.result.shape[2])),
         result_(job.compile(job.kernel.result)),
-        tiling_(job.kernel.result.shape, 64, 256) {
+        tiling_(job.kernel.result.shape, 64, 256),
+        rows_(sweep.rows()) {
     reserve(result_.scratch_bytes());
     pixels_ = reserve(table_.bytes_for(tiling_.tile_rows()));
     totals_ = reserve(max_tile_elements * sizeof(float));
@@ -41,8 +43,19 @@ class StencilRoutine : public BandRoutine {
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
+    if (sums_) {
+      run_band({0, task * sums_->length, (task + 1) * sums_->length}, buffers, scratch);
+      sums_->add_up(task, buffers);
+      return;
+    }
     const Tile tile = tiling_.at(0, task, 0);
     run_rows(tile.origin[1], tile.rows, buffers, scratch);
+  }
+
+  /// A task then is a line.
+  bool take_line_sums(const LineSums& sums) override {
+    set_ordered_tasks(rows_ / sums.length, 0);
+    return fill_vacancy(sums_, sums);
   }
 
   void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
@@ -75,6 +88,8 @@ class StencilRoutine : public BandRoutine {
   PixelTable table_;
   TileProgram result_;
   Tiling tiling_;
+  int64_t rows_;
+  std::optional<LineSums> sums_;
   int64_t pixels_ = 0;
   int64_t totals_ = 0;
 };
@@ -103,6 +118,7 @@ class SlidingRoutine : public BandRoutine {
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
     table_.fill_spans(task, blocks(), rows_, buffers, pixels);
+    const auto [first_line, lines] = lines_that_count(pixels);
     for (int64_t part = 0; part < parts_; ++part) {
       const int64_t column = part_start(part);
       const int64_t columns = part_start(part + 1) - column;
@@ -111,12 +127,13 @@ class SlidingRoutine : public BandRoutine {
         const Tile tile{
             {0, task * across_.output + x, column}, std::min(most, across_.output - x), columns};
         StencilBlock block = operands_.block_for(tile, buffers);
-        block.taps = window_lines_;
+        block.taps = lines;
+        block.weights += first_line * across_.size * block.weight_stride;
         const std::optional<Ending> ending = result_.as_ending(tile, buffers);
         const Ending to_totals{{scratch + totals_, columns}};
         const int64_t direct = ending ? tile.rows / rows_ * rows_ : 0;
         for (int64_t row = 0; row < tile.rows; row += rows_) {
-          block.pixels = pixels + (x + row) / rows_ * window_lines_ * span_;
+          block.pixels = pixels + ((x + row) / rows_ * window_lines_ + first_line) * span_;
           block.ending =
               ending && row < direct ? ending->at(row, 0) : to_totals.at(row - direct, 0);
           loop_(block);
@@ -127,7 +144,12 @@ class SlidingRoutine : public BandRoutine {
         }
       }
     }
+    if (sums_) {
+      sums_->add_up(task, buffers);
+    }
   }
+
+  bool take_line_sums(const LineSums& sums) override { return fill_vacancy(sums_, sums); }
 
   void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
     for (int64_t row = band.first_row; row < band.end_row; row += across_.output) {
@@ -136,6 +158,25 @@ class SlidingRoutine : public BandRoutine {
   }
 
  private:
+  /// The first and the number of a window's lines, without those in the padding above and below.
+  std::pair<int64_t, int64_t> lines_that_count(const float* const* pixels) const {
+    const auto is_padding = [&](int64_t line) {
+      return pixels[line * span_ + across_.padding] == table_.padding();
+    };
+    int64_t first = 0;
+    int64_t end = window_lines_;
+    // The first block must have the image's first pixel to tell by.
+    if (across_.padding >= 0 && across_.padding < span_) {
+      while (first < end && is_padding(first)) {
+        ++first;
+      }
+      while (first < end && is_padding(end - 1)) {
+        --end;
+      }
+    }
+    return {first, end - first};
+  }
+
   int64_t blocks() const { return ceil_div(across_.output, rows_); }
   int64_t part_start(int64_t part) const {
     return part == parts_ ? channels_ : part * channels_ / parts_ / 16 * 16;
@@ -153,6 +194,7 @@ class SlidingRoutine : public BandRoutine {
   PixelTable table_;
   int64_t window_lines_;
   TileProgram result_;
+  std::optional<LineSums> sums_;
   int64_t pixels_ = 0;
   int64_t totals_ = 0;
 };
@@ -205,9 +247,7 @@ std::vector<CpuTactic> stencil_tactics(const Job& job, const Stencil& problem) {
   }
   std::vector<CpuTactic> tactics = planar_tactics(job, problem.sweep, kind_of(job.kernel), weights);
   if (const auto image = StridedOperand::of(job.schedule, job.kernel.operands[0])) {
-    for (const BandTactic& one : window_tactics(job, *image)) {
-      tactics.push_back({one.tactic, one.make});
-    }
+    std::ranges::copy(window_tactics(job, *image), std::back_inserter(tactics));
   }
   return tactics;
 }

@@ -46,6 +46,8 @@ class TileProgram {
   Plane run(const Tile& tile, Plane accumulator, Addresses buffers, std::byte* scratch) const;
   /// What it does from a tile's origin on, if that is no more than a layer's loop can do itself.
   std::optional<Ending> as_ending(const Tile& tile, Addresses buffers) const;
+  /// Whether there is such an ending, and it adds the same to every row.
+  bool ends_alike_in_rows() const;
   /// Writes the value of a program of floats, for a tile of any size.
   void write(const Tile& tile, Plane target, Addresses buffers, std::byte* scratch) const;
 

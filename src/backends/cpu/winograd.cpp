@@ -7,8 +7,8 @@
 #include <mutex>
 #include <numeric>
 
+#include "backends/cpu/neighbours.h"
 #include "backends/cpu/panels.h"
-#include "backends/cpu/pixel_table.h"
 
 namespace tenon::cpu {
 namespace {
@@ -65,7 +65,7 @@ void apply_matrix(const std::vector<double>& matrix, WinogradAxis axis, const Fr
 SharedWeights::Memory transform_filter(const Tensor& constant, const Program& panels,
                                        const WinogradForm& form) {
   const SharedWeights::Memory plain = pack_panels(constant, panels);
-  const int64_t count = panels.shape[1];
+  const int64_t count = panels.shape[0] * panels.shape[1];
   const int64_t length = panels.shape[3] * panels.shape[4];
   const auto points =
       std::make_shared<Tensor>(DataType::f32, Extents{count, form.points(), length});
@@ -100,8 +100,8 @@ Sweep sweep_of_tiles(Sweep sweep, const WinogradForm& form) {
   return sweep;
 }
 
-/// A task takes a run of tiles to the points, multiplies them there by some of the panels, and
-/// brings the sums back to pixels, a few panels at a time.
+/// A task takes a run of one group's tiles to the points, multiplies them there by some of the
+/// panels, and brings the sums back to pixels, a few panels at a time.
 class WinogradRoutine : public Routine {
  public:
   WinogradRoutine(const Job& job, const Contraction& problem, const StridedOperand& image,
@@ -113,7 +113,8 @@ class WinogradRoutine : public Routine {
         product_(job.simd, blocking, 1, problem.channels),
         result_(job.compile(job.kernel.result)),
         run_tiles_(run_tiles),
-        lead_(tiles_ahead * form.across.outputs * image.strides.end()[-2]),
+        runs_(ceil_div(tiles_.rows(), run_tiles)),
+        lead_(lead_in(image)),
         columns_(round_up(std::min<int64_t>(problem.features, 48), product_.width())),
         point_stride_(without_conflicts(problem.channels)),
         plain_table_(problem.sweep, image, problem.channels, 0),
@@ -125,10 +126,10 @@ class WinogradRoutine : public Routine {
         filter_, &panels_, DataType::f32, [&] { return transform_filter(filter_, panels_, form); },
         variant);
     // Each piece of a run transforms its tiles again, so runs are cut only to occupy the threads.
-    const int64_t runs = ceil_div(tiles_.rows(), run_tiles);
+    const int64_t runs = problem.groups * runs_;
     pieces_ = runs >= int64_t{4} * job.threads
                   ? 1
-                  : std::min(column_groups(), job.threads / std::gcd<int64_t>(runs, job.threads));
+                  : std::min(strips(), job.threads / std::gcd<int64_t>(runs, job.threads));
     set_ordered_tasks(runs * pieces_, pieces_);
 
     constexpr int64_t size = sizeof(float);
@@ -143,31 +144,54 @@ class WinogradRoutine : public Routine {
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
-    const int64_t first = task / pieces_ * run_tiles_;
+    const int64_t first = task / pieces_ % runs_ * run_tiles_;
     const int64_t count = std::min(run_tiles_, tiles_.rows() - first);
-    const Run run{first, count, buffers, scratch};
+    const Run run{task / pieces_ / runs_, first, count, buffers, scratch};
     transform_tiles(run);
     const int64_t piece = task % pieces_;
-    const int64_t end = (piece + 1) * column_groups() / pieces_;
-    for (int64_t group = piece * column_groups() / pieces_; group < end; ++group) {
-      const int64_t column = group * columns_;
-      const int64_t columns = std::min(columns_, problem_.features - column);
-      const Ending to_results{{run.at<float>(results_), columns_}};
-      const std::optional<Ending> ending = columns % product_.width() == 0
-                                               ? result_.as_ending({{0, 0, column}}, buffers)
-                                               : std::nullopt;
-      for (int64_t own = 0; own < columns; own += product_.width()) {
-        const int64_t panel = (column + own) / product_.width();
-        multiply(run, panel);
-        bring_back(run, panel, to_results.at(0, own),
-                   ending ? std::optional(ending->at(0, own)) : std::nullopt);
-      }
-      finish(run, column, columns, ending.has_value());
+    const int64_t end = (piece + 1) * strips() / pieces_;
+    for (int64_t strip = piece * strips() / pieces_; strip < end; ++strip) {
+      const int64_t column = strip * columns_;
+      make_columns(run, column, std::min(columns_, problem_.features - column));
     }
   }
 
+  bool take_pool(const PatchPool& pool) override {
+    const Sweep& windows = pool.sweep();
+    const bool lines_up = std::ranges::equal(problem_.sweep.axes, windows.axes, {},
+                                             &SweepAxis::output, &SweepAxis::input) &&
+                          form_.down.outputs % windows.axes[1].size == 0 &&
+                          form_.across.outputs % windows.axes[2].size == 0;
+    if (!lines_up || !fill_vacancy(pool_, pool)) {
+      return false;
+    }
+    pool_scratch_ = reserve(pool.scratch_bytes());
+    stores_result_ = !pool.is_only_reader() || !result_.ends_alike_in_rows() ||
+                     problem_.features % product_.width() != 0;
+    return true;
+  }
+
+  bool stores_result() const override { return stores_result_; }
+
+  bool take_activation(const Activation& activation) override {
+    if (problem_.groups > 1 || !fill_vacancy(activation_, activation)) {
+      return false;
+    }
+    const StridedOperand image = activation.image_for(tiles_);
+    table_ = PixelTable(tiles_, image, problem_.channels, 0);
+    plain_table_ = PixelTable(problem_.sweep, image, problem_.channels, 0);
+    lead_ = lead_in(image);
+    const int64_t pixels =
+        std::max<int64_t>(form_.points(), plain_table_.taps() * form_.across.outputs);
+    activated_ = reserve(pixels * problem_.channels * int64_t{sizeof(float)});
+    return true;
+  }
+
  private:
+  using Patch = PatchPool::Patch;
+
   struct Run {
+    int64_t group;
     int64_t first;
     int64_t count;
     Addresses buffers;
@@ -192,7 +216,10 @@ class WinogradRoutine : public Routine {
   /// The rounding errors that smaller results spread over their tile stay under about 1e-3.
   static constexpr float max_unsuspected = 1e4;
 
-  int64_t column_groups() const { return ceil_div(problem_.features, columns_); }
+  int64_t lead_in(const StridedOperand& image) const {
+    return tiles_ahead * form_.across.outputs * image.strides[x_axis];
+  }
+  int64_t strips() const { return ceil_div(problem_.features, columns_); }
   int64_t breadth() const { return problem_.sweep.axes[2].output; }
   /// Results that wait to be finished lie as if all the run's tiles were side by side.
   int64_t line_rows() const { return run_tiles_ * form_.across.outputs + 1; }
@@ -211,14 +238,58 @@ class WinogradRoutine : public Routine {
             std::min<int64_t>(form_.across.outputs, breadth() - x)};
   }
 
+  /// For the rare paths, which cannot apply an activation on the way in. The pixels are valid until
+  /// the next call.
+  std::span<const float*> final_pixels(const Run& run, const PixelTable& table, int64_t first,
+                                       int64_t rows) const {
+    const std::span pixels(run.at<const float*>(pixels_), rows * table.taps());
+    table.fill({{run.group, first}, rows}, run.buffers, pixels.data());
+    auto* copy = run.at<float>(activated_);
+    for (const float*& pixel : pixels) {
+      if (activation_ && pixel != table.padding()) {
+        activation_->apply(pixel, copy);
+        pixel = std::exchange(copy, copy + problem_.channels);
+      }
+    }
+    return pixels;
+  }
+
   void transform_tiles(const Run& run) const {
     auto* const pixels = run.at<const float*>(pixels_);
-    table_.fill({{0, run.first}, run.count}, run.buffers, pixels);
+    table_.fill({{run.group, run.first}, run.count}, run.buffers, pixels);
+    const ChannelMap map = activation_ ? activation_->map(table_.padding()) : ChannelMap{};
+    const auto to_points = activation_ ? form_.to_mapped_points : form_.to_points;
     for (int64_t tile = 0; tile < run.count; ++tile) {
       float* const points = run.at<float>(points_) + tile * form_.points() * point_stride_;
-      form_.to_points({pixels + tile, run.count, problem_.channels, points, point_stride_, lead_});
+      to_points({pixels + tile, run.count, problem_.channels, points, point_stride_, lead_, map});
       run.at<Place>(places_)[tile] = place_of(run.first + tile);
       run.at<const float*>(rows_)[tile] = points;
+    }
+  }
+
+  void make_columns(const Run& run, int64_t column, int64_t columns) const {
+    std::optional<Ending> direct = columns % product_.width() == 0
+                                       ? result_.as_ending({{run.group, 0, column}}, run.buffers)
+                                       : std::nullopt;
+    // What only a pool reads is finished where it waits.
+    Ending to_results =
+        stores_result_ ? Ending{} : std::exchange(direct, std::nullopt).value_or(Ending{});
+    to_results.result = {run.at<float>(results_), columns_};
+    for (int64_t own = 0; own < columns; own += product_.width()) {
+      const int64_t panel = run.group * panels_.shape[1] + (column + own) / product_.width();
+      multiply(run, panel);
+      bring_back(run, panel, to_results.at(0, own),
+                 direct ? std::optional(direct->at(0, own)) : std::nullopt);
+    }
+    if (stores_result_) {
+      for_each_patch(run, column, columns, direct.has_value(),
+                     [&](const Patch& patch) { finish(run, patch); });
+    }
+    if (pool_) {
+      for_each_patch(run, column, columns, false, [&](const Patch& waiting) {
+        const Patch stored = pool_->stored(waiting.first_line, waiting.lines, run.buffers);
+        pool_->run(stores_result_ ? stored : waiting, run.buffers, run.scratch + pool_scratch_);
+      });
     }
   }
 
@@ -257,17 +328,15 @@ class WinogradRoutine : public Routine {
   /// Whether one of a tile's pixels dwarfs another, as a mask's constant does.
   bool has_uneven_pixels(const Run& run, int64_t tile) const {
     constexpr float max_ratio = 256;
-    const std::span pixels(run.at<const float*>(pixels_), form_.points());
-    table_.fill({{0, run.first + tile}, 1}, run.buffers, pixels.data());
     std::int32_t least = std::numeric_limits<std::int32_t>::max();
     std::int32_t greatest = 0;
-    for (const float* const pixel : pixels) {
+    for (const float* const pixel : final_pixels(run, table_, run.first + tile, 1)) {
       // The bits of sizes are ordered as the sizes are, and integers make vectors.
       std::int32_t size = 0;
       for (int64_t channel = 0; channel < problem_.channels; ++channel) {
         size = std::max(size, std::bit_cast<std::int32_t>(std::abs(pixel[channel])));
       }
-      least = table_.is_padding(pixel) ? least : std::min(least, size);
+      least = pixel == table_.padding() ? least : std::min(least, size);
       greatest = std::max(greatest, size);
     }
     return std::bit_cast<float>(greatest) > max_ratio * std::bit_cast<float>(least);
@@ -281,16 +350,18 @@ class WinogradRoutine : public Routine {
     std::call_once(packs_plainly_, [&] { plain_ = pack_panels(filter_, panels_); });
     const float* const weights =
         static_cast<const float*>(plain_.get()) + panel * plain_product_.panel_elements();
-    auto* const pixels = run.at<const float*>(pixels_);
     for (int64_t line = 0; line < place.lines; ++line) {
-      plain_table_.fill({{0, place.row + line * breadth()}, place.length}, run.buffers, pixels);
-      plain_product_(place.length, pixels, 0, weights,
+      const auto pixels =
+          final_pixels(run, plain_table_, place.row + line * breadth(), place.length);
+      plain_product_(place.length, pixels.data(), 0, weights,
                      output.ending->at(output.first_row + line * output.line_rows, 0));
     }
   }
 
-  /// Runs the result's program on the tiles that wait, those of one band together.
-  void finish(const Run& run, int64_t column, int64_t columns, bool skips_whole) const {
+  /// Goes through the places where tiles wait, those of one band together.
+  template <typename Body>
+  void for_each_patch(const Run& run, int64_t column, int64_t columns, bool skips_whole,
+                      const Body& body) const {
     const Place* const places = run.at<Place>(places_);
     const int64_t step = form_.across.outputs;
     for (int64_t tile = 0, end = 1; tile < run.count; tile = end++) {
@@ -303,12 +374,18 @@ class WinogradRoutine : public Routine {
              (length + step) * columns <= max_tile_elements) {
         length += places[end++].length;
       }
-      for (int64_t line = 0; line < first.lines; ++line) {
-        float* const results =
-            run.at<float>(results_) + (line * line_rows() + tile * step) * columns_;
-        result_.run({{0, first.row + line * breadth(), column}, length, columns},
-                    {results, columns_}, run.buffers, run.scratch);
-      }
+      const Plane waiting{run.at<float>(results_) + tile * step * columns_, columns_};
+      body(Patch{
+          {{run.group, first.row, column}, length, columns}, first.lines, waiting, line_rows()});
+    }
+  }
+
+  void finish(const Run& run, const Patch& patch) const {
+    Tile tile = patch.first_line;
+    for (int64_t line = 0; line < patch.lines; ++line) {
+      auto* const sums = static_cast<float*>(patch.pixels.data) + line * line_rows() * columns_;
+      result_.run(tile, {sums, columns_}, run.buffers, run.scratch);
+      tile.origin[1] += breadth();
     }
   }
 
@@ -319,6 +396,8 @@ class WinogradRoutine : public Routine {
   PanelProduct product_;
   TileProgram result_;
   int64_t run_tiles_;
+  /// In each group.
+  int64_t runs_;
   int64_t lead_;
   /// How many are finished together.
   int64_t columns_;
@@ -332,6 +411,10 @@ class WinogradRoutine : public Routine {
   mutable std::once_flag packs_plainly_;
   mutable SharedWeights::Memory plain_;
 
+  std::optional<Activation> activation_;
+  std::optional<PatchPool> pool_;
+  bool stores_result_ = true;
+
   int64_t pieces_ = 1;
   int64_t pixels_ = 0;
   int64_t rows_ = 0;
@@ -339,6 +422,8 @@ class WinogradRoutine : public Routine {
   int64_t sums_ = 0;
   int64_t places_ = 0;
   int64_t results_ = 0;
+  int64_t activated_ = 0;
+  int64_t pool_scratch_ = 0;
 };
 
 bool suits(const Sweep& sweep, const WinogradForm& form) {
@@ -367,14 +452,15 @@ double estimate_microseconds(const Job& job, const Contraction& problem, const W
   const int64_t vectors =
       tiles * form.points() * (problem.channels + problem.features) / job.simd.lanes;
   const double transforms = static_cast<double>(vectors) * cycles_per_point / 3000;
-  return (runs * product + transforms + fetch_microseconds(weights)) / job.threads;
+  const double each = runs * product + transforms + fetch_microseconds(weights);
+  return each * static_cast<double>(problem.groups) / job.threads;
 }
 
 }  // namespace
 
 std::vector<CpuTactic> winograd_tactics(const Job& job, const Contraction& problem) {
   const auto image = StridedOperand::of(job.schedule, job.kernel.operands[0]);
-  if (!image || problem.groups != 1 || problem.channels < job.simd.lanes ||
+  if (!image || problem.channels < job.simd.lanes ||
       job.schedule.constant_behind(job.kernel.operands[1]) == nullptr) {
     return {};
   }

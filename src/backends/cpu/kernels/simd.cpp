@@ -60,6 +60,7 @@ Simd describe_simd() {
           winograd_forms,
           stencil_loop,
           sliding_loop,
+          sum_rows,
           planar_loop,
           normalize,
           overlaps_any};

@@ -114,6 +114,15 @@ constexpr double winograd_point(int size, int pair) {
   return points[size / 2 - 2][pair];
 }
 
+/// Makes `clamp(x * scale + shift)` of each channel of a pixel, but leaves the padding at zero.
+struct ChannelMap {
+  const float* scales;
+  const float* shifts;
+  float low;
+  float high;
+  const float* padding;
+};
+
 /// One tile, whose pixels' channels start at `pixels[pixel * pixel_stride]`.
 struct WinogradInput {
   const float* const* pixels;
@@ -124,6 +133,8 @@ struct WinogradInput {
   int64_t point_stride;
   /// How far ahead of each pixel lies one of a later tile, to fetch into the cache meanwhile.
   int64_t lead;
+  /// For `to_mapped_points`.
+  ChannelMap map;
 };
 
 struct WinogradOutput {
@@ -140,6 +151,7 @@ struct WinogradForm {
   WinogradAxis down;
   WinogradAxis across;
   void (*to_points)(const WinogradInput&);
+  void (*to_mapped_points)(const WinogradInput&);
   /// Returns the sizes of its lines' sums, added up, which is finite only if all results were.
   float (*from_points)(const WinogradOutput&);
 
@@ -220,6 +232,8 @@ struct Simd {
   /// vector of channels or more, and its `taps` are the window's lines, each with the pixels that
   /// lie under those neighbours. Nothing for a window of an uncommon breadth or stride.
   StencilLoop (*sliding_loop)(StencilKind, int64_t rows, int64_t breadth, int64_t stride);
+  /// Adds a plane's rows, in their order.
+  void (*sum_rows)(Plane terms, float* totals, int64_t rows, int64_t columns);
   PlanarLoop (*planar_loop)(StencilKind, int features);
   /// The result may be the operand.
   void (*normalize)(NormalizeKind, float epsilon, Plane operand, Plane result, int64_t rows,

@@ -108,7 +108,34 @@ HWY_FLATTEN void slide(const StencilBlock& given) {
   }
 }
 
+template <int vectors, typename Tag>
+HWY_INLINE void sum_columns(Tag tag, Plane terms, float* totals, int64_t rows, int64_t column) {
+  hn::Vec<Tag> sums[vectors];
+  for (auto& sum : sums) {
+    sum = hn::Zero(tag);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (std::ptrdiff_t part = 0; part < vectors; ++part) {
+      sums[part] = hn::Add(sums[part], hn::LoadU(tag, row_of(terms, row) + column + part * lanes));
+    }
+  }
+  for (std::ptrdiff_t part = 0; part < vectors; ++part) {
+    hn::StoreU(sums[part], tag, totals + column + part * lanes);
+  }
+}
+
 // NOLINTEND(modernize-avoid-c-arrays)
+
+HWY_FLATTEN void sum_rows(Plane terms, float* totals, int64_t rows, int64_t columns) {
+  constexpr int64_t vectors = 4;
+  int64_t first = 0;
+  for (; first + vectors * lanes <= columns; first += vectors * lanes) {
+    sum_columns<vectors>(floats, terms, totals, rows, first);
+  }
+  for_each_vector(columns - first, [&](auto tag, int64_t column) HWY_ATTR {
+    sum_columns<1>(tag, terms, totals, rows, first + column);
+  });
+}
 
 template <StencilKind kind, int... breadths>
 StencilLoop sliding_among(int64_t rows, int64_t breadth, int64_t stride) {

@@ -76,12 +76,16 @@ HWY_INLINE void from_points(const Vector (&points)[size], Vector (&pixels)[outpu
   }
 }
 
-template <int height, int width>
+template <int height, int width, bool maps>
 HWY_FLATTEN void transform_input(const WinogradInput& given) {
   const WinogradInput block = given;
+  const Vector low = hn::Set(floats, block.map.low);
+  const Vector high = hn::Set(floats, block.map.high);
   for (int64_t next = 0; next < block.channels; next += lanes) {
     // The last vector overlaps the one before it.
     const int64_t channel = std::min(next, block.channels - lanes);
+    const Vector scale = maps ? hn::LoadU(floats, block.map.scales + channel) : hn::Zero(floats);
+    const Vector shift = maps ? hn::LoadU(floats, block.map.shifts + channel) : hn::Zero(floats);
     Vector columns[width][height];
 #pragma GCC unroll 8
     for (int y = 0; y < height; ++y) {
@@ -89,10 +93,13 @@ HWY_FLATTEN void transform_input(const WinogradInput& given) {
       Vector points[width];
 #pragma GCC unroll 8
       for (int x = 0; x < width; ++x) {
-        const float* const pixel = block.pixels[(y * width + x) * block.pixel_stride] + channel;
-        pixels[x] = hn::LoadU(floats, pixel);
+        const float* const pixel = block.pixels[(y * width + x) * block.pixel_stride];
+        pixels[x] = hn::LoadU(floats, pixel + channel);
+        if (maps && HWY_LIKELY(pixel != block.map.padding)) {
+          pixels[x] = clamped(hn::MulAdd(pixels[x], scale, shift), low, high);
+        }
         if (x >= std::min(width - 1, 2) && y >= std::min(height - 1, 2)) {
-          __builtin_prefetch(pixel + block.lead, 0, 2);
+          __builtin_prefetch(pixel + channel + block.lead, 0, 2);
         }
       }
       to_points(pixels, points);
@@ -159,7 +166,8 @@ HWY_FLATTEN float transform_output(const WinogradOutput& given) {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 template <WinogradAxis down, WinogradAxis across>
-constexpr WinogradForm form{down, across, transform_input<down.size, across.size>,
+constexpr WinogradForm form{down, across, transform_input<down.size, across.size, false>,
+                            transform_input<down.size, across.size, true>,
                             transform_output<down, across>};
 
 // Larger tiles than these would pass the error that FP32 promises.
