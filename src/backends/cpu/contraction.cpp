@@ -23,17 +23,27 @@ int64_t tile_columns_for(const Contraction& problem, int64_t width) {
   return ceil_div(panels, ceil_div(panels, std::max<int64_t>(wanted / width, 1))) * width;
 }
 
+/// How many groups are taken as one, with one table of pixels. Finding those would take much of a
+/// narrow group's time, and it would use only part of the memory that it fetches.
+int64_t count_joint_groups(const Job& job, const Contraction& problem,
+                           const std::optional<StridedOperand>& image) {
+  const bool are_joint = image && image->interleaves_groups(problem.channels) &&
+                         problem.sweep.taps() > 1 && problem.features <= 64 &&
+                         job.schedule.constant_behind(job.kernel.operands[1]) != nullptr;
+  return are_joint ? problem.groups : 1;
+}
+
 class ContractionRoutine : public BandRoutine {
  public:
   ContractionRoutine(const Job& job, const Contraction& problem,
                      const std::optional<StridedOperand>& image, const Blocking& blocking)
-      : groups_(problem.groups),
+      : joint_groups_(count_joint_groups(job, problem, image)),
+        groups_(problem.groups / joint_groups_),
         taps_(problem.sweep.taps()),
         channels_(problem.channels),
-        table_(image ? std::optional(PixelTable::joining(problem.sweep, *image, channels_))
-                     : std::nullopt),
+        table_(table_for(problem.sweep, image)),
         product_(job.simd, blocking, table_ ? table_->taps() : 1,
-                 table_ ? table_->channels() : channels_),
+                 table_ ? table_->channels() / joint_groups_ : channels_),
         panels_(ceil_div(problem.features, product_.width())),
         result_(job.compile(job.kernel.result)),
         is_far_(product(job.kernel.result.shape) > max_near_elements) {
@@ -51,7 +61,8 @@ class ContractionRoutine : public BandRoutine {
 
     // A task keeps the smaller operand whole and takes a strip of the larger, which is then read
     // once. An image that is computed is the one to take a strip of.
-    by_panel_ = packer_ || (table_ && problem.features * taps_ > problem.sweep.rows());
+    by_panel_ = packer_ ||
+                (table_ && joint_groups_ == 1 && problem.features * taps_ > problem.sweep.rows());
     tile_columns_ = packer_ ? product_.width() : tile_columns_for(problem, product_.width());
     // Rows that are narrower than a vector lie end to end, each written over the last one's spare
     // lanes. That needs each to be written only once.
@@ -78,7 +89,7 @@ class ContractionRoutine : public BandRoutine {
   }
 
   int64_t task_count(Share share) const override {
-    const bool has_fewer_strips = groups_ == 1 && !by_panel_;
+    const bool has_fewer_strips = groups_ * joint_groups_ == 1 && !by_panel_;
     return share.of(groups_) * (has_fewer_strips ? share.of(strips_) : strips_) * pieces_;
   }
 
@@ -93,7 +104,9 @@ class ContractionRoutine : public BandRoutine {
     const int64_t end = (task % pieces_ + 1) * strip_length(share) / pieces_;
     const float* panels = nullptr;
     for (int64_t along = first; along < end; ++along) {
-      const Tile tile = tiling_.at(group, by_panel_ ? along : strip, by_panel_ ? strip : along);
+      const int64_t across = tiling_.column_tiles();
+      const Tile tile = by_panel_ ? tiling_.at(group, along, strip)
+                                  : tiling_.at(group + along / across, strip, along % across);
       if (by_panel_ || along == first) {
         find_pixels(tile, buffers, scratch);
       }
@@ -123,6 +136,15 @@ class ContractionRoutine : public BandRoutine {
   }
 
  private:
+  std::optional<PixelTable> table_for(const Sweep& sweep,
+                                      const std::optional<StridedOperand>& image) const {
+    if (!image) {
+      return std::nullopt;
+    }
+    return joint_groups_ > 1 ? PixelTable(sweep, *image, joint_groups_ * channels_, 0)
+                             : PixelTable::joining(sweep, *image, channels_);
+  }
+
   void multiply(const Tile& tile, const float* panels, Addresses buffers,
                 std::byte* scratch) const {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
@@ -133,8 +155,10 @@ class ContractionRoutine : public BandRoutine {
       ending->is_far = is_far_;
     }
     const int64_t direct = ending ? tile.columns / width * width : 0;
+    const int64_t first_channel = joint_groups_ > 1 ? tile.origin[0] * channels_ : 0;
     for (int64_t column = 0; column < tile.columns; column += width) {
-      product_(tile.rows, pixels, 0, panels + column / width * product_.panel_elements(),
+      product_(tile.rows, pixels, first_channel,
+               panels + column / width * product_.panel_elements(),
                ending && column < direct ? ending->at(0, column) : to_sums.at(0, column - direct));
     }
     if (direct < tile.columns) {
@@ -146,7 +170,7 @@ class ContractionRoutine : public BandRoutine {
 
   int64_t strip_length(Share share) const {
     if (!by_panel_) {
-      return tiling_.column_tiles();
+      return joint_groups_ * tiling_.column_tiles();
     }
     return groups_ == 1 ? share.of(tiling_.row_tiles()) : tiling_.row_tiles();
   }
@@ -156,7 +180,8 @@ class ContractionRoutine : public BandRoutine {
   void find_pixels(const Tile& tile, Addresses buffers, std::byte* scratch) const {
     auto* const pixels = reinterpret_cast<const float**>(scratch + pixels_);
     if (table_) {
-      table_->fill(tile, buffers, pixels);
+      const int64_t group = joint_groups_ > 1 ? 0 : tile.origin[0];
+      table_->fill({{group, tile.origin[1]}, tile.rows}, buffers, pixels);
     } else if (prologue_) {
       auto* const image = reinterpret_cast<float*>(scratch + image_);
       prologue_->write({{tile.origin[0], tile.origin[1]}, tile.rows, channels_},
@@ -183,6 +208,8 @@ class ContractionRoutine : public BandRoutine {
     return panel;
   }
 
+  /// One of these two is 1.
+  int64_t joint_groups_;
   int64_t groups_;
   int64_t taps_;
   int64_t channels_;

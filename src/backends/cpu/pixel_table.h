@@ -26,6 +26,9 @@ struct StridedOperand {
   /// Only if its last axis is contiguous.
   static std::optional<StridedOperand> of(const Schedule& schedule, const Program& program);
 
+  /// Whether each pixel of an image has the channels of all groups side by side.
+  bool interleaves_groups(int64_t channels) const { return strides[0] == channels; }
+
   const float* data(Addresses buffers) const {
     return reinterpret_cast<const float*>(buffers[buffer]) + start;
   }

@@ -1,9 +1,7 @@
 // Convolutions by Winograd's method. A tile of pixels and the filter are each evaluated at some
 // points, where the convolution is a matrix product with 1.5 to 4 times fewer multiplications.
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <limits>
 #include <mutex>
 #include <numeric>
 
@@ -100,8 +98,8 @@ Sweep sweep_of_tiles(Sweep sweep, const WinogradForm& form) {
   return sweep;
 }
 
-/// A task takes a run of one group's tiles to the points, multiplies them there by some of the
-/// panels, and brings the sums back to pixels, a few panels at a time.
+/// A task takes a run of tiles to the points, a group at a time, multiplies them there by some of
+/// the panels, and brings the sums back to pixels, a strip of a few panels at a time.
 class WinogradRoutine : public Routine {
  public:
   WinogradRoutine(const Job& job, const Contraction& problem, const StridedOperand& image,
@@ -109,11 +107,11 @@ class WinogradRoutine : public Routine {
       : form_(form),
         problem_(problem),
         tiles_(sweep_of_tiles(problem.sweep, form)),
-        table_(tiles_, image, problem.channels, 0),
+        table_(tiles_, image, problem.groups * problem.channels, 0),
+        greatest_size_(job.simd.greatest_size),
         product_(job.simd, blocking, 1, problem.channels),
         result_(job.compile(job.kernel.result)),
         run_tiles_(run_tiles),
-        runs_(ceil_div(tiles_.rows(), run_tiles)),
         lead_(lead_in(image)),
         columns_(round_up(std::min<int64_t>(problem.features, 48), product_.width())),
         point_stride_(without_conflicts(problem.channels)),
@@ -126,16 +124,18 @@ class WinogradRoutine : public Routine {
         filter_, &panels_, DataType::f32, [&] { return transform_filter(filter_, panels_, form); },
         variant);
     // Each piece of a run transforms its tiles again, so runs are cut only to occupy the threads.
-    const int64_t runs = problem.groups * runs_;
+    const int64_t runs = ceil_div(tiles_.rows(), run_tiles);
     pieces_ = runs >= int64_t{4} * job.threads
                   ? 1
-                  : std::min(strips(), job.threads / std::gcd<int64_t>(runs, job.threads));
-    set_ordered_tasks(runs * pieces_, pieces_);
+                  : std::min(problem.groups * strips(),
+                             job.threads / std::gcd<int64_t>(runs, job.threads));
+    // The outermost axis of a result with groups is theirs, and every run reaches across that.
+    set_ordered_tasks(runs * pieces_, problem.groups > 1 ? runs * pieces_ : pieces_);
 
     constexpr int64_t size = sizeof(float);
     reserve(result_.scratch_bytes());
-    pixels_ =
-        reserve(std::max(table_.bytes_for(run_tiles), plain_table_.bytes_for(form.across.outputs)));
+    pixels_ = reserve(table_.bytes_for(run_tiles));
+    rare_pixels_ = reserve(max_rare_pixels() * int64_t{sizeof(float*)});
     rows_ = reserve(run_tiles * int64_t{sizeof(float*)});
     points_ = reserve(run_tiles * form.points() * point_stride_ * size);
     sums_ = reserve(run_tiles * form.points() * product_.width() * size);
@@ -144,14 +144,17 @@ class WinogradRoutine : public Routine {
   }
 
   void run(int64_t task, Addresses buffers, std::byte* scratch) const override {
-    const int64_t first = task / pieces_ % runs_ * run_tiles_;
-    const int64_t count = std::min(run_tiles_, tiles_.rows() - first);
-    const Run run{task / pieces_ / runs_, first, count, buffers, scratch};
-    transform_tiles(run);
+    const int64_t first = task / pieces_ * run_tiles_;
+    Run run{-1, first, std::min(run_tiles_, tiles_.rows() - first), buffers, scratch};
+    table_.fill({{0, first}, run.count}, buffers, run.at<const float*>(pixels_));
+    const int64_t all = problem_.groups * strips();
     const int64_t piece = task % pieces_;
-    const int64_t end = (piece + 1) * strips() / pieces_;
-    for (int64_t strip = piece * strips() / pieces_; strip < end; ++strip) {
-      const int64_t column = strip * columns_;
+    for (int64_t strip = piece * all / pieces_; strip < (piece + 1) * all / pieces_; ++strip) {
+      if (run.group != strip / strips()) {
+        run.group = strip / strips();
+        transform_tiles(run);
+      }
+      const int64_t column = strip % strips() * columns_;
       make_columns(run, column, std::min(columns_, problem_.features - column));
     }
   }
@@ -181,9 +184,7 @@ class WinogradRoutine : public Routine {
     table_ = PixelTable(tiles_, image, problem_.channels, 0);
     plain_table_ = PixelTable(problem_.sweep, image, problem_.channels, 0);
     lead_ = lead_in(image);
-    const int64_t pixels =
-        std::max<int64_t>(form_.points(), plain_table_.taps() * form_.across.outputs);
-    activated_ = reserve(pixels * problem_.channels * int64_t{sizeof(float)});
+    activated_ = reserve(max_rare_pixels() * problem_.channels * int64_t{sizeof(float)});
     return true;
   }
 
@@ -219,6 +220,11 @@ class WinogradRoutine : public Routine {
   int64_t lead_in(const StridedOperand& image) const {
     return tiles_ahead * form_.across.outputs * image.strides[x_axis];
   }
+  /// The most that `final_pixels` returns.
+  int64_t max_rare_pixels() const {
+    return std::max<int64_t>(form_.points(), problem_.sweep.taps() * form_.across.outputs);
+  }
+  /// In each group.
   int64_t strips() const { return ceil_div(problem_.features, columns_); }
   int64_t breadth() const { return problem_.sweep.axes[2].output; }
   /// Results that wait to be finished lie as if all the run's tiles were side by side.
@@ -242,7 +248,7 @@ class WinogradRoutine : public Routine {
   /// the next call.
   std::span<const float*> final_pixels(const Run& run, const PixelTable& table, int64_t first,
                                        int64_t rows) const {
-    const std::span pixels(run.at<const float*>(pixels_), rows * table.taps());
+    const std::span pixels(run.at<const float*>(rare_pixels_), rows * table.taps());
     table.fill({{run.group, first}, rows}, run.buffers, pixels.data());
     auto* copy = run.at<float>(activated_);
     for (const float*& pixel : pixels) {
@@ -256,12 +262,12 @@ class WinogradRoutine : public Routine {
 
   void transform_tiles(const Run& run) const {
     auto* const pixels = run.at<const float*>(pixels_);
-    table_.fill({{run.group, run.first}, run.count}, run.buffers, pixels);
     const ChannelMap map = activation_ ? activation_->map(table_.padding()) : ChannelMap{};
     const auto to_points = activation_ ? form_.to_mapped_points : form_.to_points;
     for (int64_t tile = 0; tile < run.count; ++tile) {
       float* const points = run.at<float>(points_) + tile * form_.points() * point_stride_;
-      to_points({pixels + tile, run.count, problem_.channels, points, point_stride_, lead_, map});
+      to_points({pixels + tile, run.count, run.group * problem_.channels, problem_.channels, points,
+                 point_stride_, lead_, map});
       run.at<Place>(places_)[tile] = place_of(run.first + tile);
       run.at<const float*>(rows_)[tile] = points;
     }
@@ -328,18 +334,14 @@ class WinogradRoutine : public Routine {
   /// Whether one of a tile's pixels dwarfs another, as a mask's constant does.
   bool has_uneven_pixels(const Run& run, int64_t tile) const {
     constexpr float max_ratio = 256;
-    std::int32_t least = std::numeric_limits<std::int32_t>::max();
-    std::int32_t greatest = 0;
+    float least = INFINITY;
+    float greatest = 0;
     for (const float* const pixel : final_pixels(run, table_, run.first + tile, 1)) {
-      // The bits of sizes are ordered as the sizes are, and integers make vectors.
-      std::int32_t size = 0;
-      for (int64_t channel = 0; channel < problem_.channels; ++channel) {
-        size = std::max(size, std::bit_cast<std::int32_t>(std::abs(pixel[channel])));
-      }
+      const float size = greatest_size_(pixel, problem_.channels);
       least = pixel == table_.padding() ? least : std::min(least, size);
       greatest = std::max(greatest, size);
     }
-    return std::bit_cast<float>(greatest) > max_ratio * std::bit_cast<float>(least);
+    return greatest > max_ratio * least;
   }
 
   /// The transforms spread an infinity, a NaN or a huge value's rounding error over its tile, and
@@ -392,12 +394,12 @@ class WinogradRoutine : public Routine {
   WinogradForm form_;
   Contraction problem_;
   Sweep tiles_;
+  /// Of the first group. The others' channels follow.
   PixelTable table_;
+  decltype(Simd::greatest_size) greatest_size_;
   PanelProduct product_;
   TileProgram result_;
   int64_t run_tiles_;
-  /// In each group.
-  int64_t runs_;
   int64_t lead_;
   /// How many are finished together.
   int64_t columns_;
@@ -417,6 +419,7 @@ class WinogradRoutine : public Routine {
 
   int64_t pieces_ = 1;
   int64_t pixels_ = 0;
+  int64_t rare_pixels_ = 0;
   int64_t rows_ = 0;
   int64_t points_ = 0;
   int64_t sums_ = 0;
@@ -461,6 +464,7 @@ double estimate_microseconds(const Job& job, const Contraction& problem, const W
 std::vector<CpuTactic> winograd_tactics(const Job& job, const Contraction& problem) {
   const auto image = StridedOperand::of(job.schedule, job.kernel.operands[0]);
   if (!image || problem.channels < job.simd.lanes ||
+      (problem.groups > 1 && !image->interleaves_groups(problem.channels)) ||
       job.schedule.constant_behind(job.kernel.operands[1]) == nullptr) {
     return {};
   }

@@ -58,6 +58,7 @@ Simd describe_simd() {
           chain,
           product_loop,
           winograd_forms,
+          greatest_size,
           stencil_loop,
           sliding_loop,
           sum_rows,

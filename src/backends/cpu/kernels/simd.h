@@ -127,6 +127,7 @@ struct ChannelMap {
 struct WinogradInput {
   const float* const* pixels;
   int64_t pixel_stride;
+  int64_t first_channel;
   /// At least a vector of them.
   int64_t channels;
   float* points;
@@ -227,6 +228,8 @@ struct Simd {
   void (*chain)(const Chain&, const Plane* operands, Plane result, int64_t rows, int64_t columns);
   ProductLoop (*product_loop)(int rows, int vectors);
   std::span<const WinogradForm> winograd_forms;
+  /// The greatest absolute value among a vector of elements or more, which are numbers.
+  float (*greatest_size)(const float* elements, int64_t count);
   StencilLoop (*stencil_loop)(StencilKind);
   /// A loop that makes 6, 7 or 8 neighbours along x, and so loads each pixel once. Its block has a
   /// vector of channels or more, and its `taps` are the window's lines, each with the pixels that

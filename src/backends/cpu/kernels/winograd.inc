@@ -84,6 +84,7 @@ HWY_FLATTEN void transform_input(const WinogradInput& given) {
   for (int64_t next = 0; next < block.channels; next += lanes) {
     // The last vector overlaps the one before it.
     const int64_t channel = std::min(next, block.channels - lanes);
+    const int64_t offset = block.first_channel + channel;
     const Vector scale = maps ? hn::LoadU(floats, block.map.scales + channel) : hn::Zero(floats);
     const Vector shift = maps ? hn::LoadU(floats, block.map.shifts + channel) : hn::Zero(floats);
     Vector columns[width][height];
@@ -94,12 +95,12 @@ HWY_FLATTEN void transform_input(const WinogradInput& given) {
 #pragma GCC unroll 8
       for (int x = 0; x < width; ++x) {
         const float* const pixel = block.pixels[(y * width + x) * block.pixel_stride];
-        pixels[x] = hn::LoadU(floats, pixel + channel);
+        pixels[x] = hn::LoadU(floats, pixel + offset);
         if (maps && HWY_LIKELY(pixel != block.map.padding)) {
           pixels[x] = clamped(hn::MulAdd(pixels[x], scale, shift), low, high);
         }
         if (x >= std::min(width - 1, 2) && y >= std::min(height - 1, 2)) {
-          __builtin_prefetch(pixel + channel + block.lead, 0, 2);
+          __builtin_prefetch(pixel + offset + block.lead, 0, 2);
         }
       }
       to_points(pixels, points);
@@ -164,6 +165,14 @@ HWY_FLATTEN float transform_output(const WinogradOutput& given) {
 }
 
 // NOLINTEND(modernize-avoid-c-arrays)
+
+float greatest_size(const float* elements, int64_t count) {
+  Vector greatest = hn::Abs(hn::LoadU(floats, elements + count - lanes));
+  for (int64_t at = 0; at + lanes < count; at += lanes) {
+    greatest = hn::Max(greatest, hn::Abs(hn::LoadU(floats, elements + at)));
+  }
+  return hn::GetLane(hn::MaxOfLanes(floats, greatest));
+}
 
 template <WinogradAxis down, WinogradAxis across>
 constexpr WinogradForm form{down, across, transform_input<down.size, across.size, false>,
