@@ -135,7 +135,7 @@ class WinogradRoutine : public Routine {
     constexpr int64_t size = sizeof(float);
     reserve(result_.scratch_bytes());
     pixels_ = reserve(table_.bytes_for(run_tiles));
-    rare_pixels_ = reserve(max_rare_pixels() * int64_t{sizeof(float*)});
+    plain_pixels_ = reserve(plain_table_.bytes_for(form.across.outputs));
     rows_ = reserve(run_tiles * int64_t{sizeof(float*)});
     points_ = reserve(run_tiles * form.points() * point_stride_ * size);
     sums_ = reserve(run_tiles * form.points() * product_.width() * size);
@@ -184,7 +184,8 @@ class WinogradRoutine : public Routine {
     table_ = PixelTable(tiles_, image, problem_.channels, 0);
     plain_table_ = PixelTable(problem_.sweep, image, problem_.channels, 0);
     lead_ = lead_in(image);
-    activated_ = reserve(max_rare_pixels() * problem_.channels * int64_t{sizeof(float)});
+    const int64_t spare_pixels = plain_table_.taps() * form_.across.outputs;
+    activated_ = reserve(spare_pixels * problem_.channels * int64_t{sizeof(float)});
     return true;
   }
 
@@ -220,10 +221,6 @@ class WinogradRoutine : public Routine {
   int64_t lead_in(const StridedOperand& image) const {
     return tiles_ahead * form_.across.outputs * image.strides[x_axis];
   }
-  /// The most that `final_pixels` returns.
-  int64_t max_rare_pixels() const {
-    return std::max<int64_t>(form_.points(), problem_.sweep.taps() * form_.across.outputs);
-  }
   /// In each group.
   int64_t strips() const { return ceil_div(problem_.features, columns_); }
   int64_t breadth() const { return problem_.sweep.axes[2].output; }
@@ -244,20 +241,15 @@ class WinogradRoutine : public Routine {
             std::min<int64_t>(form_.across.outputs, breadth() - x)};
   }
 
-  /// For the rare paths, which cannot apply an activation on the way in. The pixels are valid until
-  /// the next call.
-  std::span<const float*> final_pixels(const Run& run, const PixelTable& table, int64_t first,
-                                       int64_t rows) const {
-    const std::span pixels(run.at<const float*>(rare_pixels_), rows * table.taps());
-    table.fill({{run.group, first}, rows}, run.buffers, pixels.data());
-    auto* copy = run.at<float>(activated_);
-    for (const float*& pixel : pixels) {
-      if (activation_ && pixel != table.padding()) {
-        activation_->apply(pixel, copy);
-        pixel = std::exchange(copy, copy + problem_.channels);
-      }
+  /// For the paths that cannot apply an activation on the way in. If there is one, the pixel is
+  /// computed into the spare place with this number.
+  const float* activated(const Run& run, const float* pixel, int64_t spare) const {
+    if (!activation_) {
+      return pixel;
     }
-    return pixels;
+    float* const copy = run.at<float>(activated_) + spare * problem_.channels;
+    activation_->apply(pixel, copy);
+    return copy;
   }
 
   void transform_tiles(const Run& run) const {
@@ -336,9 +328,14 @@ class WinogradRoutine : public Routine {
     constexpr float max_ratio = 256;
     float least = INFINITY;
     float greatest = 0;
-    for (const float* const pixel : final_pixels(run, table_, run.first + tile, 1)) {
-      const float size = greatest_size_(pixel, problem_.channels);
-      least = pixel == table_.padding() ? least : std::min(least, size);
+    for (int64_t point = 0; point < form_.points(); ++point) {
+      const float* const pixel = run.at<const float*>(pixels_)[point * run.count + tile];
+      if (pixel == table_.padding()) {
+        continue;
+      }
+      const float* const own = activated(run, pixel + run.group * problem_.channels, 0);
+      const float size = greatest_size_(own, problem_.channels);
+      least = std::min(least, size);
       greatest = std::max(greatest, size);
     }
     return greatest > max_ratio * least;
@@ -352,10 +349,16 @@ class WinogradRoutine : public Routine {
     std::call_once(packs_plainly_, [&] { plain_ = pack_panels(filter_, panels_); });
     const float* const weights =
         static_cast<const float*>(plain_.get()) + panel * plain_product_.panel_elements();
+    auto* const pixels = run.at<const float*>(plain_pixels_);
     for (int64_t line = 0; line < place.lines; ++line) {
-      const auto pixels =
-          final_pixels(run, plain_table_, place.row + line * breadth(), place.length);
-      plain_product_(place.length, pixels.data(), 0, weights,
+      plain_table_.fill({{run.group, place.row + line * breadth()}, place.length}, run.buffers,
+                        pixels);
+      for (int64_t entry = 0; entry < plain_table_.taps() * place.length; ++entry) {
+        if (pixels[entry] != plain_table_.padding()) {
+          pixels[entry] = activated(run, pixels[entry], entry);
+        }
+      }
+      plain_product_(place.length, pixels, 0, weights,
                      output.ending->at(output.first_row + line * output.line_rows, 0));
     }
   }
@@ -419,7 +422,7 @@ class WinogradRoutine : public Routine {
 
   int64_t pieces_ = 1;
   int64_t pixels_ = 0;
-  int64_t rare_pixels_ = 0;
+  int64_t plain_pixels_ = 0;
   int64_t rows_ = 0;
   int64_t points_ = 0;
   int64_t sums_ = 0;
