@@ -16,6 +16,13 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 /// What FP32 promises of Winograd's method.
 constexpr double winograd_tolerance = 1e-5;
 
+/// With the cost model's tactics, which are the same every time.
+BuildOptions untuned_on(int threads) {
+  BuildOptions options{{Device::cpu(), threads, ""}};
+  options.tune_seconds = 0;
+  return options;
+}
+
 class OnCpu : public DeviceTest {
  protected:
   void SetUp() override {
@@ -257,7 +264,7 @@ TEST_F(OnCpu, JoinedKernelsFollowTheBatch) {
     network.output("y", network.reduce("mean", x, {1, 2}));
     return build(network, options);
   };
-  BuildOptions options{{Device::cpu(), 2, ""}, Precision::fp32, 0};
+  BuildOptions options = untuned_on(2);
   const Engine exact = make(options);
   options.shapes = {{"x", {1, 18, 22, 32}, {16, 18, 22, 32}}};
   const Engine ranged = make(options);
@@ -365,9 +372,7 @@ TEST_F(OnCpu, TheBitsDoNotDependOnTheThreads) {
   network.output("mean", network.reduce("mean", image, {1, 2}));
   const NamedTensors inputs{{"x", random_tensor(DataType::f32, {2, 30, 30, 3}, 2)},
                             {"image", random_tensor(DataType::f32, {1, 90, 90, 3}, 3)}};
-  const auto run_on = [&](int threads) {
-    return build(network, {{Device::cpu(), threads, ""}, Precision::fp32, 0}).run(inputs);
-  };
+  const auto run_on = [&](int threads) { return build(network, untuned_on(threads)).run(inputs); };
   EXPECT_EQ(run_on(1), run_on(2));
   EXPECT_EQ(run_on(1), run_on(7));
 }
