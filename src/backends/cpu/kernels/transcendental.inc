@@ -92,9 +92,9 @@ HWY_INLINE V times_logistic(V factor, V x) {
   // Both cubics are halved, so that no product overflows.
   const V square = hn::Mul(rest, rest);
   const V even = polynomial(square, 1.0F / 20, 0.5F);
-  const V odd = polynomial(square, 1.0F / 240, 0.25F);
-  const V below = hn::MulAdd(odd, rest, even);
-  const V above = hn::NegMulAdd(odd, rest, even);
+  const V slope = polynomial(square, 1.0F / 240, 0.25F);
+  const V below = hn::MulAdd(slope, rest, even);
+  const V above = hn::NegMulAdd(slope, rest, even);
   return hn::Div(hn::Mul(factor, below), hn::MulAdd(above, power_of_two(shifted), below));
 }
 
@@ -154,8 +154,11 @@ HWY_INLINE V erfc_of_rounded(V x) {
   const V exponent = hn::Mul(hn::Mul(size, hn::Set(tag, -std::numbers::log2e_v<float>)), size);
   const V shift = hn::Set(tag, rounding_shift);
   const V shifted = hn::Add(exponent, shift);
-  const V mantissa = polynomial(hn::Sub(exponent, hn::Sub(shifted, shift)), 0.00132647273F,
-                                0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+  const V fraction = hn::Sub(exponent, hn::Sub(shifted, shift));
+  // NOLINTBEGIN(modernize-use-std-numbers): the fit is only near ln 2
+  const V mantissa = polynomial(fraction, 0.00132647273F, 0.00967151299F, 0.0555073358F,
+                                0.240222424F, 0.693147004F, 1.0F);
+  // NOLINTEND(modernize-use-std-numbers)
   const V ratio =
       hn::Div(polynomial(size, 0.0785314813F, 0.423680425F, 0.955731928F, 1.0F),
               polynomial(size, 0.139248595F, 0.74970597F, 1.77538955F, 2.08410883F, 1.0F));
