@@ -129,10 +129,15 @@ TEST_F(Trtexec, LeavesTheBatchAloneIfItIsOne) {
   EXPECT_THAT(trtexec(common + " --batch=2").diagnostics, HasSubstr("would mix or drop examples"));
 }
 
-TEST_F(Trtexec, SaysThatItHasNoInt8) {
-  for (const char* const flag : {"--int8", "--best", "--calib=scales"}) {
-    EXPECT_THAT(trtexec(fmt::format("--onnx=model.pbtxt --buildOnly {}", flag)).diagnostics,
-                HasSubstr("has no INT8"));
+TEST_F(Trtexec, Int8NeedsRanges) {
+  folder().write("dense.pbtxt", tf::placeholder("x", {2, 16}) +
+                                    tf::reals("w", {16, 1}, std::vector<float>(16, 0.5)) +
+                                    tf::node("y", "MatMul", {"x", "w"}));
+  folder().write("scales", "TRT-7103-EntropyCalibration2\nx: 3c010a14\n");
+  for (const std::string flag : {"--int8", "--best"}) {
+    const std::string command = "--onnx=dense.pbtxt --buildOnly " + flag;
+    EXPECT_THAT(trtexec(command).diagnostics, HasSubstr("has no INT8"));
+    EXPECT_THAT(trtexec(command + " --calib=scales").diagnostics, HasSubstr("int8 was checked"));
   }
 }
 
