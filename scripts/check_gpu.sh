@@ -3,7 +3,8 @@
 #
 #     check_gpu.sh [TEST_PROGRAM [GTEST_FILTER]]
 set -uo pipefail
-tests=("${1:-build/bin/tenon_device_tests}" "--gtest_filter=${2:-*}" --gtest_brief=1)
+# The sanitizer takes memory of its own, and counts a refused allocation as an error.
+tests=("${1:-build/bin/tenon_device_tests}" "--gtest_filter=${2:--Endurance.*}" --gtest_brief=1)
 export TENON_TEST_DEVICE=cuda
 
 failed=0

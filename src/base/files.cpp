@@ -19,8 +19,12 @@ std::string last_failure() { return std::generic_category().message(errno); }
 }  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
+  // All is asked of the open file, since another process may rename a new one over it meanwhile.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0) {
+  const std::unique_ptr<const int, void (*)(const int*)> closer(
+      &descriptor, [](const int* opened) { close(*opened); });
+  if (descriptor < 0 || fstat(descriptor, &status) != 0) {
     throw error("cannot open it: {}", last_failure());
   }
   if (!S_ISREG(status.st_mode)) {
@@ -28,25 +32,20 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
                 S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
   }
   size_ = static_cast<std::size_t>(status.st_size);
+  is_private_ = status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
   if (size_ == 0) {
     return;
   }
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) {
-    throw error("cannot open it: {}", last_failure());
-  }
   void* const address = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE, descriptor, 0);
-  const std::string failure = last_failure();
-  close(descriptor);
   if (address == MAP_FAILED) {
-    throw error("cannot read it: {}", failure);
+    throw error("cannot read it: {}", last_failure());
   }
   mapping_ = std::shared_ptr<void>(address, [size = size_](void* start) { munmap(start, size); });
 }
 
-AtomicFile::AtomicFile(std::filesystem::path target) : target_(std::move(target)) {
+AtomicFile::AtomicFile(std::filesystem::path target, bool is_private) : target_(std::move(target)) {
   struct stat status{};
-  const bool exists = stat(target_.c_str(), &status) == 0;
+  const bool exists = !is_private && stat(target_.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {
     descriptor_ = open(target_.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
@@ -55,7 +54,8 @@ AtomicFile::AtomicFile(std::filesystem::path target) : target_(std::move(target)
       target_ = std::filesystem::canonical(target_);
     }
     temporary_ = target_.parent_path() / fmt::format(".tenon-{:08x}.part", std::random_device{}());
-    const mode_t mode = exists ? status.st_mode & 0777 : 0666;
+    const mode_t fresh = is_private ? 0600 : 0666;
+    const mode_t mode = exists ? status.st_mode & 0777 : fresh;
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   }
   if (descriptor_ < 0) {

@@ -15,18 +15,22 @@ class MappedFile {
 
   std::string_view text() const { return {static_cast<const char*>(mapping_.get()), size_}; }
   std::span<const std::byte> bytes() const { return std::as_bytes(std::span(text())); }
+  /// Whether it is the user's, and nobody else may write to it.
+  bool is_private() const { return is_private_; }
   /// Keeps the mapping alive, for tensors that point into it.
   const std::shared_ptr<const void>& owner() const { return mapping_; }
 
  private:
   std::shared_ptr<const void> mapping_;
   std::size_t size_ = 0;
+  bool is_private_ = false;
 };
 
 /// Writes beside the target and renames on commit, so that the target is never half-written.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path target);
+  /// A private file is for its owner alone, and replaces whatever has its name, a link too.
+  explicit AtomicFile(std::filesystem::path target, bool is_private = false);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

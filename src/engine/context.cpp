@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <ranges>
 
@@ -20,6 +21,23 @@ struct Buffers {
   std::vector<void*> output_addresses;
 };
 
+/// One thread's use of a context. Another's meanwhile would mix their tensors.
+class Turn {
+ public:
+  explicit Turn(std::atomic_flag& is_taken) : is_taken_(is_taken) {
+    if (is_taken.test_and_set(std::memory_order_acquire)) {
+      throw error("this context is in use on another thread")
+          .hint("make a context for each thread; they share the engine's weights");
+    }
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { is_taken_.clear(std::memory_order_release); }
+
+ private:
+  std::atomic_flag& is_taken_;
+};
+
 }  // namespace
 
 struct Context::State {
@@ -36,6 +54,7 @@ struct Context::State {
   std::map<std::vector<Extents>, std::shared_ptr<const EnginePlan>> recent;
   /// Whether the last run outgrew its plan. Capacities then only grow, so that the repeats end.
   bool is_repeating = false;
+  std::atomic_flag is_taken;
 
   const PlanInfo& info() const {
     if (plan == nullptr) {
@@ -195,14 +214,17 @@ Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 NamedTensors Context::run(const NamedTensors& inputs) {
+  const Turn turn(state_->is_taken);
   return located(state_->core->origin(), [&] { return state_->run(inputs); });
 }
 
 std::optional<std::vector<Extents>> Context::output_shapes(std::span<const int64_t> sizes) {
+  const Turn turn(state_->is_taken);
   return located(state_->core->origin(), [&] { return state_->output_shapes(sizes); });
 }
 
 void Context::set_input_shapes(const std::vector<Extents>& shapes) {
+  const Turn turn(state_->is_taken);
   located(state_->core->origin(), [&] {
     state_->select(shapes);
     state_->executor(shapes.size(), plan().outputs.size());
@@ -216,15 +238,18 @@ bool Context::is_ready_for(const std::vector<Extents>& shapes) const {
 const PlanInfo& Context::plan() const { return state_->info(); }
 
 void Context::run(std::span<const void* const> inputs, std::span<void* const> outputs) {
+  const Turn turn(state_->is_taken);
   state_->executor(inputs.size(), outputs.size()).run(inputs, outputs);
 }
 
 void Context::enqueue(std::span<const void* const> inputs, std::span<void* const> outputs,
                       void* stream) {
+  const Turn turn(state_->is_taken);
   state_->executor(inputs.size(), outputs.size()).enqueue(inputs, outputs, stream);
 }
 
 Timing Context::benchmark(const NamedTensors& inputs, double seconds) {
+  const Turn turn(state_->is_taken);
   const Buffers buffers = state_->prepare_to_time(inputs);
   Executor& executor = state_->executor(buffers);
   const auto time = [&](int count) {
@@ -248,6 +273,7 @@ Timing Context::benchmark(const NamedTensors& inputs, double seconds) {
 }
 
 std::vector<KernelTime> Context::profile(const NamedTensors& inputs) {
+  const Turn turn(state_->is_taken);
   const Buffers buffers = state_->prepare_to_time(inputs);
   std::map<Precision, Peaks> known;
   for (const KernelInfo& kernel : plan().kernels) {

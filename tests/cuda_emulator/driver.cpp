@@ -152,7 +152,9 @@ int cuCtxPopCurrent_v2(void**) { return 0; }
 int cuCtxGetDevice(int* device) { return give(device, 0); }
 
 int cuMemAlloc_v2(void** address, std::size_t bytes) {
-  return give(address, emulator::allocate_guarded(bytes, 16));
+  constexpr std::size_t memory_bytes = std::size_t{16} << 30;
+  return bytes > memory_bytes ? tenon::cuda::out_of_memory
+                              : give(address, emulator::allocate_guarded(bytes, 16));
 }
 int cuMemAllocHost_v2(void** address, std::size_t bytes) { return cuMemAlloc_v2(address, bytes); }
 

@@ -74,6 +74,24 @@ TEST(Context, ExplainsWrongInputs) {
   EXPECT_THAT(refusal({{"x", counting({2})}}), HasSubstr("add a batch axis"));
 }
 
+TEST(Context, RefusesASecondThreadAndStaysUsable) {
+  std::optional<Context> context;
+  std::string refusal;
+  BuildOptions options = quick_options();
+  // A run at a new shape plans, and tells of that while it holds the context.
+  options.logger.progress = [&](std::string_view /*activity*/, double /*fraction*/) {
+    if (context && refusal.empty()) {
+      std::thread([&] {
+        refusal = error_of([&] { context->run({{"x", counting({1, 2})}}); });
+      }).join();
+    }
+  };
+  context.emplace(build(dense_network(), options).make_context());
+  EXPECT_EQ(context->run({{"x", counting({3, 2})}}).at("y"), dense_result(3));
+  EXPECT_THAT(refusal, HasSubstr("in use on another thread"));
+  EXPECT_EQ(context->run({{"x", counting({1, 2})}}).at("y"), dense_result(1));
+}
+
 TEST(Context, RunsBesideOthersOnSeveralThreads) {
   // Two layers, so that activations pass through each context's own arena.
   Network network;

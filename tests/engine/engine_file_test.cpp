@@ -4,6 +4,10 @@
 
 #include <csignal>
 
+#include <sys/resource.h>
+
+#include <csignal>
+
 #include "support/engines.h"
 #include "support/errors.h"
 #include "support/networks.h"
@@ -85,6 +89,26 @@ TEST_F(SavedEngine, CanBeSavedOverItsOwnFileUnchanged) {
   engine.save(path());
   EXPECT_EQ(bytes(), original);
   EXPECT_EQ(engine.run({{"x", counting({2, 2})}}).at("y"), dense_result(2));
+}
+
+TEST_F(SavedEngine, OutlivesASaveOverItThatFailsOrIsKilled) {
+  const std::string original = bytes();
+  const Engine engine = load();
+  // Past this limit a write fails as on a full disk, or else its signal kills the process.
+  const auto save_cut_short = [&](sighandler_t handler) {
+    std::ignore = std::signal(SIGXFSZ, handler);
+    const rlimit limit{original.size() / 2, original.size() / 2};
+    const rlimit no_core{0, 0};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    setrlimit(RLIMIT_CORE, &no_core);
+    std::_Exit(error_of([&] { engine.save(path()); }).find("cannot write it") != std::string::npos
+                   ? 7
+                   : 0);
+  };
+  EXPECT_EXIT(save_cut_short(SIG_IGN), ::testing::ExitedWithCode(7), "");
+  EXPECT_EQ(folder().names().size(), 1);
+  EXPECT_EXIT(save_cut_short(SIG_DFL), ::testing::KilledBySignal(SIGXFSZ), "");
+  EXPECT_EQ(bytes(), original);
 }
 
 TEST_F(SavedEngine, IsPlannedAgainWithAWarningOnAnotherDevice) {
