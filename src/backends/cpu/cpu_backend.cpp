@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "backends/cpu/joins.h"
+#include "backends/cpu/kernels/extensions.h"
+#include "backends/cpu/narrow_product.h"
 #include "backends/cpu/peaks.h"
 #include "base/memory.h"
 #include "base/stopwatch.h"
@@ -16,6 +18,7 @@ std::vector<CpuTactic> list_tactics(const Job& job) {
   std::vector<CpuTactic> tactics;
   if (const auto* const contraction = std::get_if<Contraction>(&job.kernel.problem)) {
     tactics = contraction_tactics(job, *contraction);
+    std::ranges::move(narrow_tactics(job, *contraction), std::back_inserter(tactics));
   } else if (const auto* const stencil = std::get_if<Stencil>(&job.kernel.problem)) {
     tactics = stencil_tactics(job, *stencil);
   } else if (const auto* const pair = std::get_if<ContractionThenStencil>(&job.kernel.problem)) {
@@ -275,12 +278,20 @@ class CpuBackend : public Backend {
   std::string hardware() const override {
     return fmt::format("{}, {} thread{}", target(), threads_, threads_ == 1 ? "" : "s");
   }
-  LoweringTarget lowering_target(const Narrowing& /*allowed*/) const override {
-    // About the second-level cache of today's processors.
-    return {.fuses_dominant_ops = true, .cache_bytes = int64_t{1} << 20};
+  LoweringTarget lowering_target(const Narrowing& allowed) const override {
+    const bool takes_bfloats =
+        allowed.factors == DataType::bf16 &&
+        std::ranges::any_of(multipliers_of(simd_, DataType::bf16), &Multiplier::beats_floats);
+    return {.narrowing = takes_bfloats
+                             ? Narrowing{DataType::f32, DataType::bf16, allowed.wide_nodes}
+                             : Narrowing{},
+            .multiplies_bytes = !simd_.narrow_loops().multipliers.empty(),
+            .fuses_dominant_ops = true,
+            // About the second-level cache of today's processors.
+            .cache_bytes = int64_t{1} << 20};
   }
 
-  Peaks peaks(DataType /*type*/) const override { return measure_peaks(simd_, threads_); }
+  Peaks peaks(DataType type) const override { return measure_peaks(simd_, type, threads_); }
 
   std::vector<Tactic> tactics(const Schedule& schedule, const Kernel& kernel) const override {
     std::vector<Tactic> tactics;

@@ -32,6 +32,28 @@ HWY_FLATTEN int64_t convert_start(DataType from, const void* source, DataType to
       return hn::AllTrue(floats, hn::Lt(hn::Abs(values), hn::Set(floats, 0x1p31F)));
     });
   }
+  if (from == DataType::f32 && to == DataType::u8) {
+    return while_vectors(length, [&](int64_t at) HWY_ATTR {
+      const Vector values = hn::LoadU(floats, reals + at);
+      const auto whole =
+          hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::ConvertTo(integers, values));
+      store_low_bytes(whole, static_cast<std::uint8_t*>(target) + at);
+      return hn::AllTrue(
+          floats, hn::And(hn::Ge(values, hn::Zero(floats)), hn::Lt(values, hn::Set(floats, 256))));
+    });
+  }
+  const auto to_floats = [&](const auto* elements) HWY_ATTR {
+    return while_vectors(length, [&](int64_t at) HWY_ATTR {
+      hn::StoreU(load_floats(floats, elements + at), floats, static_cast<float*>(target) + at);
+      return true;
+    });
+  };
+  if (from == DataType::u8 && to == DataType::f32) {
+    return to_floats(static_cast<const std::uint8_t*>(source));
+  }
+  if (from == DataType::i32 && to == DataType::f32) {
+    return to_floats(static_cast<const std::int32_t*>(source));
+  }
   // Elsewhere, Highway's halves lack rounding and infinities.
 #if HWY_TARGET <= HWY_AVX2
   const hn::Rebind<hwy::float16_t, Floats> halves;

@@ -117,7 +117,7 @@ void power_planes(const Plane* operands, Plane result, int64_t rows, int64_t col
 }
 
 PlaneLoop float_loop(ScalarFunction function) {
-  constexpr std::array<std::pair<ScalarFunction, PlaneLoop>, 12> vector_loops{{
+  constexpr std::array<std::pair<ScalarFunction, PlaneLoop>, 13> vector_loops{{
       {ScalarFunction::select, select_planes<float>},
       {ScalarFunction::pow, power_planes},
       {ScalarFunction::expm1, vector_planes<Expm1>},
@@ -130,6 +130,7 @@ PlaneLoop float_loop(ScalarFunction function) {
       {ScalarFunction::erf, vector_planes<Erf>},
       {ScalarFunction::erfc, vector_planes<Erfc>},
       {ScalarFunction::log, vector_planes<Log>},
+      {ScalarFunction::level, vector_planes<Level>},
   }};
   for (const auto& [own, loop] : vector_loops) {
     if (own == function) {

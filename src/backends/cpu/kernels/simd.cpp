@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "backends/cpu/kernels/extensions.h"
 #include "base/scalar_math.h"
 
 // Processors without AVX2 get the portable loops, which halves this file's compile time.
@@ -37,10 +38,12 @@ constexpr int lanes = hn::MaxLanes(floats);
 
 // clang-format off
 #include "backends/cpu/kernels/transcendental.inc"
+#include "backends/cpu/kernels/levels.inc"
 #include "backends/cpu/kernels/elementwise.inc"
 #include "backends/cpu/kernels/convert.inc"
 #include "backends/cpu/kernels/overlap.inc"
 #include "backends/cpu/kernels/product.inc"
+#include "backends/cpu/kernels/narrow.inc"
 #include "backends/cpu/kernels/stencil.inc"
 #include "backends/cpu/kernels/planar.inc"
 #include "backends/cpu/kernels/normalize.inc"
@@ -64,7 +67,8 @@ Simd describe_simd() {
           sum_rows,
           planar_loop,
           normalize,
-          overlaps_any};
+          overlaps_any,
+          narrow_loops};
 }
 
 }  // namespace

@@ -211,6 +211,8 @@ struct BoxGroup {
   }
 };
 
+struct NarrowLoops;
+
 /// The loops of the best instruction set that this processor has.
 struct Simd {
   std::string name;
@@ -243,6 +245,7 @@ struct Simd {
                     int64_t columns);
   /// Whether a box overlaps any in `count` groups by more than `limit`, which is not negative.
   bool (*overlaps_any)(scalar::Box, const BoxGroup* groups, int64_t count, float limit);
+  const NarrowLoops& (*narrow_loops)();
 };
 
 Simd best_simd();
