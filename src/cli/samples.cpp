@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Archives from macOS bring a hidden twin of each file.
+/// Archives from macOS bring a hidden twin of each file, and notebooks a hidden folder.
 bool is_hidden(const fs::path& path) { return path.filename().native().starts_with('.'); }
 
 bool is_array(const fs::path& path) {
@@ -21,9 +21,12 @@ bool is_array(const fs::path& path) {
 /// A name's slashes are folders.
 NamedTensors load_set(const fs::path& folder) {
   NamedTensors set;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    const fs::path& path = entry.path();
-    if (is_array(path)) {
+  const fs::recursive_directory_iterator end;
+  for (fs::recursive_directory_iterator entry(folder); entry != end; ++entry) {
+    const fs::path& path = entry->path();
+    if (is_hidden(path)) {
+      entry.disable_recursion_pending();
+    } else if (is_array(path)) {
       set[path.lexically_relative(folder).replace_extension().string()] = load_npy(path);
     }
   }

@@ -20,9 +20,8 @@ bool holds_levels(const Node& node, int depth) {
       return constant != nullptr && constant->value.size() == 1 &&
              constant->value.values<float>().front() == 0;
     };
-    return op->function == ScalarFunction::level ||
-           (op->function == ScalarFunction::select && is_zero(node.operands[2]) &&
-            holds(node.operands[1]));
+    return makes_levels(node) || (op->function == ScalarFunction::select &&
+                                  is_zero(node.operands[2]) && holds(node.operands[1]));
   }
   if (const auto* const view = node.as<View>()) {
     return is_level(view->fill) && holds(node.operands[0]);
@@ -31,6 +30,11 @@ bool holds_levels(const Node& node, int depth) {
 }
 
 }  // namespace
+
+bool makes_levels(const Node& node) {
+  const auto* const op = node.as<Elementwise>();
+  return op != nullptr && op->function == ScalarFunction::level;
+}
 
 bool holds_levels(const Node& node) { return holds_levels(node, 0); }
 

@@ -6,6 +6,9 @@
 
 namespace tenon {
 
+/// Whether a node rounds a float to a level.
+bool makes_levels(const Node& node);
+
 /// Whether the graph shows that all of a node's elements are levels.
 bool holds_levels(const Node& node);
 

@@ -4,6 +4,7 @@
 
 #include "base/thread_pool.h"
 #include "compose/views.h"
+#include "ir/levels.h"
 #include "ir/rearrange.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -220,16 +221,12 @@ Value with_factor(Builder& builder, Value value, double factor) {
   return builder.add(value.node->op, operands);
 }
 
-/// Leaves a layer's epilogue one multiply-add and the store, which clamps as a ReLU would.
+/// Leaves a layer's epilogue one multiply-add and a ReLU, which `simplify` leaves to the store.
 std::optional<Value> shorten_epilogue(Builder& builder, const Node& node) {
-  const auto* const op = node.as<Elementwise>();
-  if (op == nullptr || op->function != F::level) {
+  if (!makes_levels(node)) {
     return std::nullopt;
   }
   const Value steps = node.operands[0];
-  if (is_function(steps, F::max) && uniform_value(steps.operand(1)) == 0) {
-    return builder.add(*op, {steps.operand(0)});
-  }
   const std::optional<double> factor = is_function(steps, F::mul) && steps.has_one_use()
                                            ? uniform_value(steps.operand(1))
                                            : std::nullopt;
@@ -238,7 +235,7 @@ std::optional<Value> shorten_epilogue(Builder& builder, const Node& node) {
   }
   const Value scaled = with_factor(builder, steps.operand(0), *factor);
   builder.set_sources(node.sources);
-  return builder.add(*op, {scaled});
+  return builder.add(node.op, {scaled});
 }
 
 }  // namespace
@@ -286,6 +283,12 @@ Graph quantized(const Graph& graph, const LayerGrids& layers) {
   rewrite(result, {shorten_epilogue});
   verify(result);
   return result;
+}
+
+Graph without_levels(const Graph& graph) {
+  return copy_graph(graph, [](Builder& builder, const Node& node, const Values& operands) {
+    return makes_levels(node) ? operands : add_all(builder, node.op, operands);
+  });
 }
 
 }  // namespace tenon

@@ -23,5 +23,7 @@ std::map<Value, const Node*, ByIdentity> find_shared_inputs(const Graph& graph,
 Formula rounded_to(Formula value, const Grid& grid);
 
 Graph quantized(const Graph& graph, const LayerGrids& layers);
+/// A quantised graph with its activations neither rounded nor saturated. Its weights stay rounded.
+Graph without_levels(const Graph& graph);
 
 }  // namespace tenon

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compose/math.h"
+#include "ir/levels.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "reference/fold.h"
@@ -41,6 +42,16 @@ std::optional<Value> simplify_arithmetic(Builder& builder, const Node& node) {
   return std::nullopt;
 }
 
+/// A level is never negative.
+std::optional<Value> drop_relu_before_level(Builder& builder, const Node& node) {
+  if (!makes_levels(node)) {
+    return std::nullopt;
+  }
+  const Value steps = node.operands[0];
+  const bool is_relu = is_function(steps, F::max) && uniform_value(steps.operand(1)) == 0;
+  return is_relu ? std::optional(builder.add(node.op, {steps.operand(0)})) : std::nullopt;
+}
+
 std::optional<Value> simplify_concat(Builder& builder, const Node& node) {
   const auto* const op = node.as<Concat>();
   if (op == nullptr) {
@@ -69,8 +80,8 @@ std::optional<Value> drop_unit_pool(Builder& /*builder*/, const Node& node) {
 
 void simplify(Graph& graph) {
   // Folding looks through a single view, and the other rules can bring two together.
-  rewrite(graph, {fold_shapes, fold_constants, simplify_arithmetic, simplify_concat, drop_unit_pool,
-                  merge_view_pair});
+  rewrite(graph, {fold_shapes, fold_constants, simplify_arithmetic, drop_relu_before_level,
+                  simplify_concat, drop_unit_pool, merge_view_pair});
 }
 
 }  // namespace tenon

@@ -1,9 +1,12 @@
 #include "tenon/verify.h"
 
 #include "base/log.h"
+#include "engine/builder.h"
 #include "engine/importing.h"
 #include "engine/inputs.h"
 #include "engine/internals.h"
+#include "engine/precision/check.h"
+#include "passes/quantize.h"
 #include "reference/evaluate.h"
 #include "verify/blame.h"
 #include "verify/reference_run.h"
@@ -37,9 +40,7 @@ class Verifier {
         outputs_(engine.outputs()),
         expected_(outputs_.size()),
         result_{options.max_error.value_or(max_error_of(core_))} {
-    if (!(result_.max_error >= 0)) {
-      throw error("the error allowed must not be negative, but it is {}", result_.max_error);
-    }
+    require_valid_budget(result_.max_error);
     for (const auto& [name, tensor] : options.expected) {
       expect(name, tensor);
     }
@@ -106,6 +107,10 @@ class Verifier {
   const Graph& origin() {
     if (source_ && !imported_) {
       imported_ = import_for(source_->model, source_->options);
+    }
+    // An engine's own graph would saturate just as its plan does. Noise need not fit its ranges.
+    if (!imported_ && core_.report().int8_layers > 0 && result_.made_up_inputs.empty()) {
+      imported_ = without_levels(core_.portable().graph);
     }
     return imported_ ? *imported_ : core_.portable().graph;
   }
@@ -208,6 +213,7 @@ Verification verify(const Model& model, BuildOptions build_options, const Verify
   for (const auto& [name, input] : options.inputs) {
     build_options.samples[name] = input;
   }
+  build_options = with_first_sample(std::move(build_options));
   VerifyOptions whole = options;
   whole.inputs = build_options.samples;
   const Engine engine = build(model, build_options);

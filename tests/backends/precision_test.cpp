@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/relative_error.h"
+#include "compose/views.h"
 #include "engine/builder.h"
 #include "engine/internals.h"
 #include "passes/quantize.h"
@@ -135,6 +136,67 @@ TEST_F(CheckedPrecision, EverySampleCounts) {
   const Engine engine = build_in(Precision::fp16);
   EXPECT_EQ(engine.precision_report().widened.size(), has_halves() ? 1 : 0);
   EXPECT_EQ(engine.plans().size(), 1);
+}
+
+TEST_F(CheckedPrecision, ReportsTheErrorOnASampleThatHasNoPlan) {
+  add_layer("only");
+  options_.max_error = 1;
+  options_.samples = {{"x", filled(DataType::f32, {rows, width}, 0)}};
+  const Tensor x = random_tensor(DataType::f32, {3, width}, 1);
+  options_.more_samples = {{{"x", x}}};
+  const Engine engine = build_in(Precision::int8);
+  const Tensor right = evaluate(with_bindings(graph_, {{"rows", 3}}), {x}).front();
+  EXPECT_NEAR(engine.precision_report().errors.at("y"),
+              relative_error(engine.run({{"x", x}}).at("y"), right), 1e-5);
+}
+
+TEST_F(CheckedPrecision, NamesTheSampleThatDoesNotFit) {
+  add_layer("only");
+  options_.more_samples = {{{"x", filled(DataType::f32, {rows, 5}, 0)}}, options_.samples};
+  EXPECT_THAT(testing::error_of([&] { build_in(Precision::int8); }), HasSubstr("sample 2 of 3"));
+}
+
+TEST_F(CheckedPrecision, NoiseGivesInt8NoRanges) {
+  builder_.set_sources({"z"});
+  value_ = value_ + builder_.add(Input{"z", Value(value_).type()});
+  add_layer("only");
+  EXPECT_THAT(testing::error_of([&] { build_in(Precision::int8); }),
+              HasSubstr("give a sample of every input"));
+}
+
+TEST_F(CheckedPrecision, TheRangeOfWideIntegersIsMeasured) {
+  builder_.set_sources({"recording"});
+  value_ = (value_ * 300.0).as(DataType::i16).as(DataType::f32);
+  add_layer("only");
+  EXPECT_NEAR(build_in(Precision::int8).precision_report().calibration.at("recording"), 300, 5);
+}
+
+TEST_F(CheckedPrecision, ALayersOwnNameIsNotThatOfItsInput) {
+  builder_.set_sources({"first"});
+  value_ = {builder_, pad(builder_, value_, {1, 0}, {0, 0}, PadMode::constant, 0)};
+  add_layer("first", 10);
+  add_layer("second");
+  const Calibration measured = build_in(Precision::int8).precision_report().calibration;
+  EXPECT_NEAR(measured.at("x"), 1, 0.02);
+  EXPECT_GT(measured.at("first"), 10);
+
+  options_.calibration = {{"x", 1.5}, {"first", 30}};
+  const Calibration given = build_in(Precision::int8).precision_report().calibration;
+  EXPECT_NEAR(given.at("x"), 1.5, 0.01);
+  EXPECT_NEAR(given.at("first"), 30, 0.2);
+}
+
+TEST_F(CheckedPrecision, ANameOfSeveralInputsGetsTheWidestRange) {
+  std::vector<Value> results;
+  const Formula x = value_;
+  for (const double factor : {5.0, 0.5}) {
+    builder_.set_sources({"parts"});
+    value_ = (x * factor).call(ScalarFunction::abs);
+    add_layer(fmt::format("layer {}", factor));
+    results.push_back(value_);
+  }
+  value_ = {builder_, concatenate(builder_, results, 1)};
+  EXPECT_NEAR(build_in(Precision::int8).precision_report().calibration.at("parts"), 5, 0.1);
 }
 
 TEST_F(CheckedPrecision, Int8MeetsItsBudgetOnOtherInputs) {

@@ -92,26 +92,50 @@ TEST_F(Command, VerifyFailsOnAMismatch) {
                  "model.pbtxt: the output 'nothing' is not in the model");
 }
 
-TEST_F(Command, DrawsAPageOnWhichNamesStayText) {
-  const auto shell = [&](const std::string& line) {
-    return std::system(fmt::format("cd '{}' && {}", folder().path().string(), line).c_str());
-  };
-  if (shell("command -v chromium >found") != 0) {
-    GTEST_SKIP() << "Chromium is not installed";
+class Page : public Command {
+ protected:
+  void SetUp() override {
+    if (shell("command -v chromium >found") != 0) {
+      GTEST_SKIP() << "Chromium is not installed";
+    }
   }
-  const std::string name = "</script><img src=x onerror=alert(1)><!--";
-  folder().write("named.pbtxt", convolution + tf::node(name, "Mystery", {"layer/relu"}));
-  ASSERT_EQ(run_on_cpu("inspect named.pbtxt --html page.html").status, 0);
-  ASSERT_EQ(shell("timeout 120 chromium --headless --no-sandbox --user-data-dir=profile "
-                  "--disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND' "
-                  "--enable-logging=stderr --dump-dom \"file://$PWD/page.html#myst\" >dom 2>log"),
-            0);
-  EXPECT_THAT(folder().read("log"), Not(HasSubstr("CONSOLE")));
-  const std::string page = folder().read("dom");
-  const std::string shown = "&lt;/script&gt;&lt;img src=x onerror=alert(1)&gt;&lt;!--";
-  EXPECT_TRUE(page.find(shown + "</text>") != std::string::npos);
+
+  /// The document once its scripts have run.
+  std::string drawn(const std::string& model, const std::string& search) {
+    EXPECT_EQ(run_on_cpu("inspect " + model + " --html page.html").status, 0);
+    EXPECT_EQ(shell("timeout 120 chromium --headless --no-sandbox --user-data-dir=profile "
+                    "--disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND' "
+                    "--enable-logging=stderr --dump-dom \"file://$PWD/page.html#" +
+                    search + "\" >dom 2>log"),
+              0);
+    EXPECT_THAT(folder().read("log"), Not(HasSubstr("CONSOLE")));
+    return folder().read("dom");
+  }
+
+  const std::string name_ = "</script><img src=x onerror=alert(1)><!--";
+  const std::string shown_ = "&lt;/script&gt;&lt;img src=x onerror=alert(1)&gt;&lt;!--";
+
+ private:
+  int shell(const std::string& line) {
+    return std::system(fmt::format("cd '{}' && {}", folder().path().string(), line).c_str());
+  }
+};
+
+TEST_F(Page, NamesStayText) {
+  folder().write("named.pbtxt", convolution + tf::node(name_, "Mystery", {"layer/relu"}));
+  const std::string page = drawn("named.pbtxt", "myst");
+  EXPECT_TRUE(page.find(shown_ + "</text>") != std::string::npos);
   EXPECT_TRUE(page.find(">Conv2D f32[$x_0, 4, 6, 6]</text>") != std::string::npos);
   EXPECT_TRUE(page.find("<h2>1 found</h2>") != std::string::npos);
+  EXPECT_TRUE(page.find("<img") == std::string::npos);
+}
+
+TEST_F(Page, ShowsAnEnginesPrecisionReport) {
+  folder().write("named.pbtxt", convolution + tf::node(name_, "Neg", {"layer/relu"}));
+  ASSERT_EQ(run_on_cpu("build named.pbtxt -o named.tenon --tune 0 --precision int8").status, 0);
+  const std::string page = drawn("named.tenon", "");
+  EXPECT_TRUE(page.find("\"report\">int8 was checked against fp32") != std::string::npos);
+  EXPECT_TRUE(page.find(shown_ + ": error") != std::string::npos);
   EXPECT_TRUE(page.find("<img") == std::string::npos);
 }
 

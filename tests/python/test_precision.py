@@ -96,8 +96,24 @@ def test_a_channel_that_dwarfs_the_others_keeps_its_layer_wide():
     assert tenon.loads(engine.dumps()).precision_report == report
 
 
+def test_rounding_that_breaks_a_shape_keeps_its_layer_wide():
+    count = np.count_nonzero(X @ WEIGHTS > 1)
+    model = onnx_model(
+        """p = MatMul(x, w)  flat = Reshape(p, any)  large = Greater(flat, one)
+           kept = Compress(flat, large)  fixed = Reshape(kept, count)
+           top = ReduceMax(fixed)  y = Add(p, top)""",
+        w=WEIGHTS,
+        any=[-1],
+        one=np.float32(1),
+        count=[count],
+    )
+    [layer] = in_int8(model, samples=[{"x": X}]).precision_report.widened
+    assert "an error of about inf" in layer.reason
+
+
 def test_the_command_reads_a_folder_of_samples(tmp_path, images):
-    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / ".ipynb_checkpoints").mkdir(parents=True)
+    np.save(tmp_path / "set" / ".ipynb_checkpoints" / "old.npy", images[:1])
     np.save(tmp_path / "set" / "image.npy", images[:5])
     np.save(tmp_path / "one.npy", images[5:])
     (tmp_path / "._one.npy").write_text("what macOS leaves")

@@ -7,6 +7,7 @@
 #include "engine/importing.h"
 #include "engine/internals.h"
 #include "passes/passes.h"
+#include "passes/quantize.h"
 #include "passes/watch.h"
 #include "support/engines.h"
 #include "support/errors.h"
@@ -248,6 +249,33 @@ TEST(Verify, NamesTheFirstTensorThatIsNotAsExpected) {
   EXPECT_EQ(fault.nodes, Sources{"m"});
   EXPECT_THAT(error_of([&] { verify(build(model, quick_options()), options); }),
               HasSubstr("the engine has no output 'a'"));
+}
+
+TEST(Verify, FindsThatAnInt8EngineSaturates) {
+  const Model model =
+      Model::parse(tf::placeholder("x", {-1, 16}) + weights("a", {16, 16}) +
+                   weights("b", {16, 16}) + tf::node("first", "MatMul", {"x", "a"}) +
+                   tf::node("relu", "Relu", {"first"}) + tf::node("y", "MatMul", {"relu", "b"}));
+  const Graph graph = optimised(model).graph;
+  const Node* const second = graph.outputs().front().value.node;
+  const Node* const first = second->operands[0].operand(0).node;
+  const LayerGrids grids{{first, Grid::over(-1, 1).value()}, {second, Grid::over(0, 5).value()}};
+  const auto core = std::make_shared<EngineCore>(Portable{quantized(graph, grids)},
+                                                 make_cpu_backend(1), quick_options(), "");
+  core->set_report({.precision = Precision::int8, .max_error = 0.03, .int8_layers = 2});
+  const auto check = [&](const Tensor& x) {
+    return verify(Internals::engine_of(core), {.inputs = {{"x", x}}}).fault;
+  };
+  EXPECT_FALSE(check(random_tensor(DataType::f32, {8, 16}, 1)));
+  for (const double beyond : {-2, 2}) {
+    EXPECT_EQ(check(filled(DataType::f32, {8, 16}, beyond)).value().cause, Cause::precision);
+  }
+}
+
+TEST(Verify, RunsTheFirstSampleIfItHasNoInputs) {
+  BuildOptions options = quick_options();
+  options.more_samples = {with_images(2).inputs};
+  EXPECT_EQ(verify(convolutions(), options, {}).made_up_inputs, Sources{});
 }
 
 TEST(StoreChecks, FindEveryKernelsNodeWhateverItsLayout) {

@@ -1,20 +1,44 @@
 #include "engine/precision/calibrate.h"
 
+#include <algorithm>
+#include <iterator>
 #include <ranges>
 
 namespace tenon {
 namespace {
+
+/// The model's names for a value that a layer reads. A node that stands for several has the value
+/// of the last, so that comes first. The layer's own names are those of its result, though its pads
+/// and reshapes bear them too.
+Sources names_of(Value value, const Node& layer) {
+  Sources names;
+  std::ranges::copy_if(
+      value.node->sources | std::views::reverse, std::back_inserter(names),
+      [&](const std::string& name) { return std::ranges::count(layer.sources, name) == 0; });
+  return names;
+}
+
+/// Several inputs can have one name, as the parts of a split do, so a name's range only grows.
+void record_range(const Node& layer, double range, Calibration& calibration) {
+  Value input = layer.operands[0];
+  while (names_of(input, layer).empty() && input.produced_by<View>() != nullptr) {
+    input = input.operand(0);
+  }
+  if (const Sources names = names_of(input, layer); !names.empty()) {
+    double& largest = calibration[names.front()];
+    largest = std::max(largest, range);
+  }
+}
 
 /// Finds a tensor's range among those that are given by the names of the model's nodes.
 class GivenRanges {
  public:
   explicit GivenRanges(const Calibration& given) : given_(given) {}
 
-  std::optional<double> find(Value value, int depth = 0) {
-    // A node that stands for several has the value of the last.
-    for (const std::string& source : value.node->sources | std::views::reverse) {
-      if (const auto found = given_.find(source); found != given_.end()) {
-        used_.insert(source);
+  std::optional<double> find(Value value, const Node& layer, int depth = 0) {
+    for (const std::string& name : names_of(value, layer)) {
+      if (const auto found = given_.find(name); found != given_.end()) {
+        used_.insert(name);
         return found->second;
       }
     }
@@ -28,7 +52,7 @@ class GivenRanges {
     }
     double largest = 0;
     for (const Value operand : value.node->operands) {
-      const std::optional<double> range = find(operand, depth + 1);
+      const std::optional<double> range = find(operand, layer, depth + 1);
       if (!range) {
         return std::nullopt;
       }
@@ -55,28 +79,27 @@ LayerGrids calibrate(const Graph& graph, const Layers& layers, const Calibration
   GivenRanges ranges(given);
   LayerGrids grids;
   for (const Node* const layer : layers) {
-    const Value input = layer->operands[0];
-    const Span& known = spans.at(input.node);
+    const Span& known = spans.at(layer->operands[0].node);
     std::optional<Grid> grid = known.grid();
-    if (const std::optional<double> range = grid ? std::nullopt : ranges.find(input)) {
+    // Wider integers, such as a recording's, seldom fill their type.
+    const bool is_exact = grid && grid->step == known.step;
+    if (const auto range = is_exact ? std::nullopt : ranges.find(layer->operands[0], *layer)) {
       // After a ReLU, no levels go to negative values.
       grid = Grid::over(std::max(-*range, known.low), std::min(*range, known.high));
-    } else if (!grid && probe != nullptr) {
+    } else if (!is_exact && probe != nullptr) {
       grid = Grid::over(probe->span_of(layer).low, probe->span_of(layer).high);
     }
     if (grid) {
       grids.emplace(layer, *grid);
-    }
-    if (grid && !input.node->sources.empty()) {
-      report.calibration[input.node->sources.back()] = grid->largest();
+      record_range(*layer, grid->largest(), report.calibration);
     }
   }
   if (grids.empty() && probe == nullptr) {
     throw error("INT8 needs the ranges of the layers' inputs, and {}",
                 given.empty() ? "the model has none" : "the calibration cache names none of those")
         .hint(
-            "give samples (command line: --input or --samples), or a calibration cache for this "
-            "model (--calibration)");
+            "give a sample of every input (command line: --input or --samples), or a calibration "
+            "cache for this model (--calibration)");
   }
   if (!given.empty()) {
     report.notes.push_back(

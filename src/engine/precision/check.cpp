@@ -47,9 +47,7 @@ class Checker {
         report_{.precision = options.precision,
                 .max_error = options.max_error.value_or(default_max_error(options.precision))},
         tune_seconds_(options.tune_seconds) {
-    if (!(report_.max_error >= 0)) {
-      throw error("the error allowed must not be negative, but it is {}", report_.max_error);
-    }
+    require_valid_budget(report_.max_error);
   }
 
   std::shared_ptr<EngineCore> build(const PlanEngine& plan_engine) {
@@ -73,8 +71,8 @@ class Checker {
       }
       std::shared_ptr<EngineCore> engine =
           plan_engine(with_grids(grids_), narrowing_, tune_seconds_);
-      errors_ = trials_.errors_of(engine).value_or(errors_);
-      if (errors_.worst <= report_.max_error || (!is_narrow() && grids_.empty())) {
+      trials_.update(errors_, engine);
+      if (errors_.worst() <= report_.max_error || (!is_narrow() && grids_.empty())) {
         engine->set_report(finished_report());
         return engine;
       }
@@ -116,7 +114,7 @@ class Checker {
     }
     std::erase_if(quantizable, std::bind_front(&Checker::is_wide, this));
     grids_ = calibrate(graph_, quantizable, options_.calibration,
-                       trials_.samples().are_all_made_up ? nullptr : &probe, report_);
+                       trials_.samples().has_real_set ? &probe : nullptr, report_);
     for (const Node* const layer : quantizable) {
       if (!grids_.contains(layer)) {
         leave_int8(layer, "its input has no known, finite range");
@@ -163,7 +161,7 @@ class Checker {
     const auto is_met = [&] {
       errors_ = trials_.errors_of(with_grids(from == Precision::int8 ? grids_ : LayerGrids{}),
                                   narrowing_);
-      return errors_.worst <= goal;
+      return errors_.worst() <= goal;
     };
     if (is_met()) {
       return true;
@@ -178,7 +176,8 @@ class Checker {
     }
     // The least step doubles, so that even a wrong ranking takes few rounds.
     for (std::size_t least = 1; !order.empty(); least *= 2) {
-      const double share = std::isfinite(errors_.worst) ? std::pow(goal / errors_.worst, 2) : 1;
+      const double worst = errors_.worst();
+      const double share = std::isfinite(worst) ? std::pow(goal / worst, 2) : 1;
       const double allowed = std::min(totals[order.size()] * share, DBL_MAX);
       for (std::size_t taken = 0;
            !order.empty() && (taken < least || totals[order.size()] > allowed); ++taken) {
@@ -199,7 +198,7 @@ class Checker {
     const RoundingProbe probe(graph_, layers, from == Precision::int8 ? grids_ : LayerGrids{},
                               narrowing_.factors);
     std::vector<double> harms =
-        trials_.sensitivities(probe, count_of(layers), errors_.worst_sample);
+        trials_.sensitivities(probe, count_of(layers), errors_.worst_sample());
     for (std::size_t number = 0; from == Precision::fp16 && number < layers.size(); ++number) {
       harms[number] = std::hypot(harms[number], weight_error(*layers[number], DataType::f16));
     }
@@ -230,8 +229,8 @@ class Checker {
     const PlanRequest request{.input_shapes = planned_.empty() ? trials_.shapes_of(0) : planned_,
                               .tune_seconds = contender_share * tune_seconds_};
     tune_seconds_ -= contenders * request.tune_seconds;
-    const std::vector<bool> faster =
-        find_faster_in_int8(sources, make_engine, request, cache_of(options_));
+    const std::vector<bool> faster = find_faster_in_int8(
+        sources, make_engine, request, sample_of_shapes(request.input_shapes), cache_of(options_));
     for (std::size_t number = 0; number < layers.size(); ++number) {
       if (!faster[number]) {
         leave_int8(layers[number], "int8 measured no faster");
@@ -242,8 +241,16 @@ class Checker {
     }
   }
 
+  /// Empty if there is none.
+  NamedTensors sample_of_shapes(const std::vector<Extents>& shapes) const {
+    const Samples& samples = trials_.samples();
+    const auto found = std::ranges::find(samples.shapes, shapes);
+    return found != samples.shapes.end() ? samples.sets[found - samples.shapes.begin()]
+                                         : NamedTensors{};
+  }
+
   PrecisionReport finished_report() {
-    report_.errors = errors_.outputs;
+    report_.errors = errors_.outputs();
     report_.int8_layers = count_of(grids_);
     for (const Node* const layer : layers_) {
       if (const auto reason = reasons_.find(layer); reason != reasons_.end()) {
@@ -275,6 +282,12 @@ class Checker {
 };
 
 }  // namespace
+
+void require_valid_budget(double max_error) {
+  if (!(max_error >= 0)) {
+    throw error("the error allowed must not be negative, but it is {}", max_error);
+  }
+}
 
 std::shared_ptr<EngineCore> build_checked(Graph graph,
                                           const std::shared_ptr<const Backend>& backend,

@@ -17,8 +17,9 @@ struct PlannedShapes {
   std::vector<Extents> last;
 };
 
-/// An engine in the reduced precision of `options`, as far as that keeps within the error budget.
+void require_valid_budget(double max_error);
 
+/// An engine in the reduced precision of `options`, as far as that keeps within the error budget.
 std::shared_ptr<EngineCore> build_checked(Graph graph,
                                           const std::shared_ptr<const Backend>& backend,
                                           const BuildOptions& options, const PlannedShapes& planned,

@@ -45,7 +45,7 @@ class Regions {
 };
 
 std::vector<bool> in_faster_regions(const std::vector<Sources>& layers, Context& without,
-                                    Context& with) {
+                                    Context& with, const NamedTensors& inputs) {
   Regions regions;
   for (const Context* const context : {&without, &with}) {
     for (const KernelInfo& kernel : context->plan().kernels) {
@@ -54,7 +54,7 @@ std::vector<bool> in_faster_regions(const std::vector<Sources>& layers, Context&
   }
   std::map<int, double> gains;
   for (const auto& [context, sign] : {std::pair(&without, 1.0), std::pair(&with, -1.0)}) {
-    const std::vector<KernelTime> times = context->profile();
+    const std::vector<KernelTime> times = context->profile(inputs);
     for (std::size_t number = 0; number < times.size(); ++number) {
       if (const Sources& nodes = context->plan().kernels[number].sources; !nodes.empty()) {
         gains[regions.find(nodes.front())] += sign * times[number].us;
@@ -68,12 +68,13 @@ std::vector<bool> in_faster_regions(const std::vector<Sources>& layers, Context&
 }
 
 /// The first contender has no INT8, and the others must beat it clearly.
-std::vector<bool> fastest_of(std::vector<Contender>& contenders) {
+std::vector<bool> fastest_of(std::vector<Contender>& contenders, const NamedTensors& inputs) {
   constexpr int rounds = 2;
   constexpr double seconds_each = 0.05;
   for (int round = 0; round < rounds; ++round) {
     for (Contender& one : contenders) {
-      one.microseconds = std::min(one.microseconds, one.context.benchmark({}, seconds_each).min_us);
+      one.microseconds =
+          std::min(one.microseconds, one.context.benchmark(inputs, seconds_each).min_us);
     }
   }
   contenders.front().microseconds /= least_gain;
@@ -93,7 +94,7 @@ std::string cache_key(const EngineCore& core, const std::vector<Sources>& layers
 
 std::vector<bool> find_faster_in_int8(const std::vector<Sources>& layers,
                                       const MakeInt8Engine& make_engine, const PlanRequest& request,
-                                      const DiskCache& cache) {
+                                      const NamedTensors& inputs, const DiskCache& cache) {
   const auto plan = [&](const std::vector<bool>& chosen) {
     const std::shared_ptr<const EngineCore> core = make_engine(chosen);
     core->plan(request);
@@ -117,11 +118,11 @@ std::vector<bool> find_faster_in_int8(const std::vector<Sources>& layers,
   contenders.push_back({none, Internals::engine_of(plan(none)).make_context()});
   contenders.push_back({all, Internals::engine_of(whole).make_context()});
   const std::vector<bool> some =
-      in_faster_regions(layers, contenders[0].context, contenders[1].context);
+      in_faster_regions(layers, contenders[0].context, contenders[1].context, inputs);
   if (some != all && some != none) {
     contenders.push_back({some, Internals::engine_of(plan(some)).make_context()});
   }
-  const std::vector<bool> fastest = fastest_of(contenders);
+  const std::vector<bool> fastest = fastest_of(contenders, inputs);
   cache.store(key, fmt::format("{} {:d}", request.tune_seconds, fmt::join(fastest, "")));
   return fastest;
 }

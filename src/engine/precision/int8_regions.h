@@ -12,9 +12,10 @@ namespace tenon {
 using MakeInt8Engine = std::function<std::shared_ptr<const EngineCore>(const std::vector<bool>&)>;
 
 /// Which of these layers, by their sources, make a run faster in INT8. It times up to three plans,
-/// each tuned as `request` says, and keeps the verdict in the timing cache.
+/// each tuned as `request` says, on `inputs` or else on noise, and keeps the verdict in the timing
+/// cache.
 std::vector<bool> find_faster_in_int8(const std::vector<Sources>& layers,
                                       const MakeInt8Engine& make_engine, const PlanRequest& request,
-                                      const DiskCache& cache);
+                                      const NamedTensors& inputs, const DiskCache& cache);
 
 }  // namespace tenon

@@ -42,7 +42,41 @@ Tensor noise_for(const TensorInfo& input, const Calibration& calibration) {
   return Tensor::from(input.shape, values).cast(input.type);
 }
 
+void add_set(const Graph& graph, const NamedTensors& given, const std::vector<Extents>& planned,
+             const Calibration& calibration, Samples& samples) {
+  const std::vector<Value> inputs = graph.inputs();
+  const std::vector<TensorInfo> infos = input_infos(graph);
+  const std::vector<std::optional<Tensor>> arranged = arrange_inputs(infos, given);
+  Bindings known;
+  for (std::size_t number = 0; number < inputs.size(); ++number) {
+    if (const std::optional<Tensor>& tensor = arranged[number]) {
+      learn_extents(inputs[number].shape(), tensor->shape(), known);
+    }
+  }
+  for (std::size_t number = 0; number < planned.size(); ++number) {
+    learn_extents(inputs[number].shape(), planned[number], known);
+  }
+  known = with_guesses(graph, known);
+  NamedTensors& set = samples.sets.emplace_back();
+  std::vector<Extents>& shapes = samples.shapes.emplace_back();
+  for (std::size_t number = 0; number < inputs.size(); ++number) {
+    TensorInfo info = infos[number];
+    info.shape = to_extents(with_bindings(inputs[number].shape(), known));
+    const std::optional<Tensor>& tensor = arranged[number];
+    set[info.name] = tensor ? *tensor : noise_for(info, calibration);
+    shapes.push_back(set[info.name].shape());
+    if (!tensor) {
+      samples.made_up.insert(info.name);
+    }
+  }
+  samples.has_real_set |= given.size() == inputs.size();
+}
+
 }  // namespace
+
+std::string location_of_sample(std::size_t number, std::size_t count) {
+  return count > 1 ? fmt::format("sample {} of {}", number + 1, count) : "";
+}
 
 Samples gather_samples(const Graph& graph, const BuildOptions& options,
                        const std::vector<Extents>& planned) {
@@ -50,32 +84,10 @@ Samples gather_samples(const Graph& graph, const BuildOptions& options,
   if (!options.samples.empty() || given.empty()) {
     given.insert(given.begin(), options.samples);
   }
-  const std::vector<Value> inputs = graph.inputs();
-  const std::vector<TensorInfo> infos = input_infos(graph);
-  Samples samples{.are_all_made_up = options.samples.empty() && options.more_samples.empty()};
-  for (const NamedTensors& named : given) {
-    const std::vector<std::optional<Tensor>> arranged = arrange_inputs(infos, named);
-    Bindings known;
-    for (std::size_t number = 0; number < inputs.size(); ++number) {
-      learn_extents(inputs[number].shape(),
-                    arranged[number].value_or(Tensor(DataType::f32, {})).shape(), known);
-    }
-    for (std::size_t number = 0; number < planned.size(); ++number) {
-      learn_extents(inputs[number].shape(), planned[number], known);
-    }
-    known = with_guesses(graph, known);
-    NamedTensors& set = samples.sets.emplace_back();
-    std::vector<Extents>& shapes = samples.shapes.emplace_back();
-    for (std::size_t number = 0; number < inputs.size(); ++number) {
-      TensorInfo info = infos[number];
-      info.shape = to_extents(with_bindings(inputs[number].shape(), known));
-      const std::optional<Tensor>& tensor = arranged[number];
-      set[info.name] = tensor ? *tensor : noise_for(info, options.calibration);
-      shapes.push_back(set[info.name].shape());
-      if (!tensor) {
-        samples.made_up.insert(info.name);
-      }
-    }
+  Samples samples;
+  for (std::size_t number = 0; number < given.size(); ++number) {
+    located(location_of_sample(number, given.size()),
+            [&] { add_set(graph, given[number], planned, options.calibration, samples); });
   }
   return samples;
 }

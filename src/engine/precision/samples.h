@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,8 +16,12 @@ struct Samples {
   std::vector<std::vector<Extents>> shapes;
   /// The inputs that are noise in some set.
   std::set<std::string> made_up;
-  bool are_all_made_up = false;
+  /// Whether some set has no noise. Only then do the sets show each layer's real range.
+  bool has_real_set = false;
 };
+
+/// Where to say that an error is. Empty for the only sample.
+std::string location_of_sample(std::size_t number, std::size_t count);
 
 /// An input that a sample lacks is made up: in the shape that the others imply, else as in
 /// `planned`, which may be empty, else in one that the model accepts.

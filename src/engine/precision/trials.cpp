@@ -1,6 +1,8 @@
 #include "engine/precision/trials.h"
 
+#include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/log.h"
@@ -16,7 +18,28 @@ Context context_of(std::shared_ptr<const EngineCore> engine) {
   return Internals::engine_of(std::move(engine)).make_context();
 }
 
+double worst_of(const std::map<std::string, double>& outputs) {
+  return outputs.empty() ? 0 : std::ranges::max(outputs | std::views::values);
+}
+
 }  // namespace
+
+std::map<std::string, double> Errors::outputs() const {
+  std::map<std::string, double> worst;
+  for (const auto& sample : samples) {
+    for (const auto& [name, error] : sample.second) {
+      worst[name] = std::max(worst[name], error);
+    }
+  }
+  return worst;
+}
+
+double Errors::worst() const { return worst_of(outputs()); }
+
+std::size_t Errors::worst_sample() const {
+  const auto error_on = [](const auto& sample) { return worst_of(sample.second); };
+  return std::ranges::max_element(samples, {}, error_on)->first;
+}
 
 Trials::Trials(std::shared_ptr<const Backend> backend, const BuildOptions& options, Samples samples)
     : are_simulated_(backend->hardware().empty()),
@@ -39,10 +62,11 @@ std::shared_ptr<const EngineCore> Trials::engine_of(const Graph& graph,
 
 void Trials::observe(RangeProbe& probe) {
   Context context = context_of(engine_of(probe.graph()));
-  for (const NamedTensors& sample : samples_.sets) {
+  for (std::size_t number = 0; number < samples_.sets.size(); ++number) {
     report_progress(options_.logger, activity, 0);
     try {
-      probe.take(exact_.emplace_back(context.run(sample)));
+      located(location_of_sample(number, samples_.sets.size()),
+              [&] { probe.take(exact_.emplace_back(context.run(samples_.sets[number]))); });
     } catch (Error& failure) {
       if (!samples_.made_up.empty()) {
         failure.hint(fmt::format("the precision is checked on noise for {}; give real samples",
@@ -54,27 +78,26 @@ void Trials::observe(RangeProbe& probe) {
 }
 
 Errors Trials::errors_of(const Graph& graph, const Narrowing& narrowing) const {
-  Context context = context_of(are_simulated_ ? engine_of(simulating(graph, narrowing))
-                                              : engine_of(graph, narrowing));
+  const auto engine =
+      are_simulated_ ? engine_of(simulating(graph, narrowing)) : engine_of(graph, narrowing);
+  Context context = context_of(engine);
   Errors errors;
   for (std::size_t sample = 0; sample < exact_.size(); ++sample) {
-    add_errors(context.run(samples_.sets[sample]), sample, errors);
+    errors.samples[sample] = measure(*engine, context, samples_.sets[sample], sample);
   }
   return errors;
 }
 
-std::optional<Errors> Trials::errors_of(const std::shared_ptr<const EngineCore>& engine) const {
+void Trials::update(Errors& errors, const std::shared_ptr<const EngineCore>& engine) const {
   if (are_simulated_) {
-    return std::nullopt;
+    return;
   }
-  std::optional<Errors> errors;
   Context context = context_of(engine);
   for (std::size_t sample = 0; sample < exact_.size(); ++sample) {
     if (engine->has_plan_for(shapes_of(sample))) {
-      add_errors(context.run(samples_.sets[sample]), sample, errors ? *errors : errors.emplace());
+      errors.samples[sample] = measure(*engine, context, samples_.sets[sample], sample);
     }
   }
-  return errors;
 }
 
 std::vector<double> Trials::sensitivities(const RoundingProbe& probe, int count,
@@ -82,27 +105,38 @@ std::vector<double> Trials::sensitivities(const RoundingProbe& probe, int count,
   // Beyond this, neighbours share a run, so that the time grows only as the graph does.
   constexpr int max_runs = 96;
   const auto together = static_cast<int>(ceil_div(count, max_runs));
-  Context context = context_of(engine_of(probe.graph()));
+  const auto engine = engine_of(probe.graph());
+  Context context = context_of(engine);
   std::vector<double> found;
   for (int first = 0; first < count; first += together) {
     const int end = std::min(first + together, count);
-    Errors errors;
-    add_errors(context.run(probe.rounding(samples_.sets[sample], first, end)), sample, errors);
-    found.resize(end, errors.worst / std::sqrt(end - first));
+    const NamedTensors inputs = probe.rounding(samples_.sets[sample], first, end);
+    found.resize(end, worst_of(measure(*engine, context, inputs, sample)) / std::sqrt(end - first));
   }
   return found;
 }
 
-void Trials::add_errors(const NamedTensors& outputs, std::size_t sample, Errors& errors) const {
+std::map<std::string, double> Trials::measure(const EngineCore& engine, Context& context,
+                                              const NamedTensors& inputs,
+                                              std::size_t sample) const {
   report_progress(options_.logger, activity, 0);
-  for (const auto& [name, right] : exact_[sample]) {
-    const double error = relative_error(outputs.at(name), right);
-    errors.outputs[name] = std::max(errors.outputs[name], error);
-    if (error > errors.worst) {
-      errors.worst = error;
-      errors.worst_sample = sample;
-    }
+  std::vector<Extents> shapes;
+  for (const TensorInfo& input : engine.inputs()) {
+    shapes.push_back(inputs.at(input.name).shape());
   }
+  context.set_input_shapes(shapes);
+  NamedTensors outputs;
+  try {
+    outputs = context.run(inputs);
+  } catch (const Error&) {
+    // The plan is made and FP32 ran, so rounding has changed a size to one that the model forbids.
+    outputs.clear();
+  }
+  std::map<std::string, double> errors;
+  for (const auto& [name, right] : exact_[sample]) {
+    errors[name] = outputs.empty() ? HUGE_VAL : relative_error(outputs.at(name), right);
+  }
+  return errors;
 }
 
 }  // namespace tenon

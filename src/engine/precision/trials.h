@@ -9,12 +9,14 @@
 
 namespace tenon {
 
-/// Each output's relative error, on its worst sample.
 struct Errors {
-  std::map<std::string, double> outputs;
-  /// The worst of those, and its sample.
-  double worst = 0;
-  std::size_t worst_sample = 0;
+  /// For each sample that has run, each output's relative error.
+  std::map<std::size_t, std::map<std::string, double>> samples;
+
+  /// On each one's worst sample.
+  std::map<std::string, double> outputs() const;
+  double worst() const;
+  std::size_t worst_sample() const;
 };
 
 /// Runs forms of one graph on the samples, and compares them with its FP32 result. Without the GPU
@@ -33,14 +35,16 @@ class Trials {
   /// Comes first: it finds the FP32 results, while the probe takes its ranges.
   void observe(RangeProbe& probe);
   Errors errors_of(const Graph& graph, const Narrowing& narrowing) const;
-  /// Only on the samples that the engine has plans for. Nothing if there is none.
-  std::optional<Errors> errors_of(const std::shared_ptr<const EngineCore>& engine) const;
+  /// Replaces the errors on the samples that the engine has plans for.
+  void update(Errors& errors, const std::shared_ptr<const EngineCore>& engine) const;
   /// The error that rounding each of the probe's `count` layers alone gives on a sample.
   std::vector<double> sensitivities(const RoundingProbe& probe, int count,
                                     std::size_t sample) const;
 
  private:
-  void add_errors(const NamedTensors& outputs, std::size_t sample, Errors& errors) const;
+  /// `inputs` are those of this sample, and perhaps more.
+  std::map<std::string, double> measure(const EngineCore& engine, Context& context,
+                                        const NamedTensors& inputs, std::size_t sample) const;
 
   bool are_simulated_;
   std::shared_ptr<const Backend> backend_;

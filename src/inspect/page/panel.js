@@ -66,7 +66,7 @@ function search(query) {
 }
 
 function showSummary() {
-  const { inputs, outputs, operations, activation_bytes, failure } = inspection;
+  const { inputs, outputs, operations, activation_bytes, failure, precision_report } = inspection;
   const ports = (list) => list.map((port) => element("div", [`${port.name}: ${port.type || "unknown"}`]));
   const shapes = inspection.measured_inputs.map(({ name, shape }) => `${name}=${shape.join("x")}`);
   const counts = Object.entries(inspection.op_counts).sort((left, right) => right[1] - left[1]);
@@ -88,6 +88,7 @@ function showSummary() {
       ["activations", activation_bytes !== null && amount(activation_bytes, "B")],
       ["kernels' time", root.us && `${root.us.toFixed(1)} µs`],
     ]),
+    ...section("Precision", precision_report ? [element("div", [precision_report], { className: "report" })] : []),
     ...section("Unsupported ops", unsupported),
     ...section("Ops", [table(counts)]),
   );
