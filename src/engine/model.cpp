@@ -8,6 +8,7 @@
 #include "engine/freed_batch.h"
 #include "engine/importing.h"
 #include "engine/inputs.h"
+#include "engine/precision/samples.h"
 #include "export/onnx_export.h"
 #include "formats/read_model.h"
 #include "formats/uff/uff.h"
@@ -45,6 +46,8 @@ auto import_as_generally_as_possible(const ModelGraph& model, const BuildOptions
   ImportRequest request = request_for(options);
   try {
     return use(import_model(model, request, options.logger));
+  } catch (const SampleError&) {
+    throw;
   } catch (const Error& failure) {
     if (request.inputs.empty()) {
       throw;

@@ -11,6 +11,7 @@
 #include "support/device_test.h"
 #include "support/engines.h"
 #include "support/errors.h"
+#include "support/graph_def_text.h"
 #include "support/temporary_folder.h"
 
 namespace tenon::testing {
@@ -151,9 +152,12 @@ TEST_F(CheckedPrecision, ReportsTheErrorOnASampleThatHasNoPlan) {
 }
 
 TEST_F(CheckedPrecision, NamesTheSampleThatDoesNotFit) {
-  add_layer("only");
-  options_.more_samples = {{{"x", filled(DataType::f32, {rows, 5}, 0)}}, options_.samples};
-  EXPECT_THAT(testing::error_of([&] { build_in(Precision::int8); }), HasSubstr("sample 2 of 3"));
+  const Model model = Model::parse(tf::placeholder("x", {-1, width}) + tf::node("y", "Neg", {"x"}));
+  options_.precision = Precision::int8;
+  options_.more_samples = {{{"x", filled(DataType::f32, {3, width}, 0)}},
+                           {{"x", filled(DataType::f32, {3, 5}, 0)}}};
+  EXPECT_THAT(testing::error_of([&] { build(model, options_); }),
+              HasSubstr("sample 3 of 3: input 'x': the model takes the shape [?, 32]"));
 }
 
 TEST_F(CheckedPrecision, NoiseGivesInt8NoRanges) {

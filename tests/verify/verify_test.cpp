@@ -251,7 +251,8 @@ TEST(Verify, NamesTheFirstTensorThatIsNotAsExpected) {
               HasSubstr("the engine has no output 'a'"));
 }
 
-TEST(Verify, FindsThatAnInt8EngineSaturates) {
+/// Two dense layers, for inputs from -1 to 1.
+Engine int8_engine(std::unique_ptr<Backend> backend) {
   const Model model =
       Model::parse(tf::placeholder("x", {-1, 16}) + weights("a", {16, 16}) +
                    weights("b", {16, 16}) + tf::node("first", "MatMul", {"x", "a"}) +
@@ -261,15 +262,26 @@ TEST(Verify, FindsThatAnInt8EngineSaturates) {
   const Node* const first = second->operands[0].operand(0).node;
   const LayerGrids grids{{first, Grid::over(-1, 1).value()}, {second, Grid::over(0, 5).value()}};
   const auto core = std::make_shared<EngineCore>(Portable{quantized(graph, grids)},
-                                                 make_cpu_backend(1), quick_options(), "");
+                                                 std::move(backend), quick_options(), "");
   core->set_report({.precision = Precision::int8, .max_error = 0.03, .int8_layers = 2});
-  const auto check = [&](const Tensor& x) {
-    return verify(Internals::engine_of(core), {.inputs = {{"x", x}}}).fault;
-  };
-  EXPECT_FALSE(check(random_tensor(DataType::f32, {8, 16}, 1)));
+  return Internals::engine_of(core);
+}
+
+TEST(Verify, FindsThatAnInt8EngineSaturates) {
+  const Engine engine = int8_engine(make_cpu_backend(1));
+  EXPECT_FALSE(verify(engine, {.inputs = {{"x", random_tensor(DataType::f32, {8, 16}, 1)}}}).fault);
   for (const double beyond : {-2, 2}) {
-    EXPECT_EQ(check(filled(DataType::f32, {8, 16}, beyond)).value().cause, Cause::precision);
+    const VerifyOptions options{.inputs = {{"x", filled(DataType::f32, {8, 16}, beyond)}}};
+    EXPECT_EQ(verify(engine, options).fault.value().cause, Cause::precision);
   }
+}
+
+TEST(Verify, NamesAWrongTacticForBytes) {
+  const Engine engine = int8_engine(std::make_unique<FlawedCpu>(Flaw{"y"}));
+  const VerifyOptions options{.inputs = {{"x", random_tensor(DataType::f32, {8, 16}, 1)}}};
+  const Fault fault = verify(engine, options).fault.value();
+  EXPECT_EQ(fault.cause, Cause::tactic);
+  EXPECT_EQ(fault.nodes, Sources{"y"});
 }
 
 TEST(Verify, RunsTheFirstSampleIfItHasNoInputs) {

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <ranges>
 
+#include "engine/precision/samples.h"
+
 namespace tenon {
 namespace {
 
@@ -95,11 +97,12 @@ LayerGrids calibrate(const Graph& graph, const Layers& layers, const Calibration
     }
   }
   if (grids.empty() && probe == nullptr) {
-    throw error("INT8 needs the ranges of the layers' inputs, and {}",
-                given.empty() ? "the model has none" : "the calibration cache names none of those")
-        .hint(
-            "give a sample of every input (command line: --input or --samples), or a calibration "
-            "cache for this model (--calibration)");
+    throw SampleError(
+        error("INT8 needs the ranges of the layers' inputs, and {}",
+              given.empty() ? "the model has none" : "the calibration cache names none of those")
+            .hint("give a sample of every input (command line: --input or --samples), or a "
+                  "calibration "
+                  "cache for this model (--calibration)"));
   }
   if (!given.empty()) {
     report.notes.push_back(

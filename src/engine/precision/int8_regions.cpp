@@ -61,9 +61,11 @@ std::vector<bool> in_faster_regions(const std::vector<Sources>& layers, Context&
       }
     }
   }
-  std::vector<bool> faster(layers.size());
-  std::transform(layers.begin(), layers.end(), faster.begin(),
-                 [&](const Sources& nodes) { return gains[regions.find(nodes.front())] > 0; });
+  std::vector<bool> faster;
+  faster.reserve(layers.size());
+  for (const Sources& nodes : layers) {
+    faster.push_back(gains[regions.find(nodes.front())] > 0);
+  }
   return faster;
 }
 
@@ -108,9 +110,10 @@ std::vector<bool> find_faster_in_int8(const std::vector<Sources>& layers,
   double seconds = 0;
   if (std::string digits; entry >> seconds >> digits && seconds >= request.tune_seconds &&
                           digits.size() == layers.size()) {
-    std::vector<bool> known(layers.size());
-    std::transform(digits.begin(), digits.end(), known.begin(),
-                   [](char digit) { return digit == '1'; });
+    std::vector<bool> known;
+    for (const char digit : digits) {
+      known.push_back(digit == '1');
+    }
     return known;
   }
 

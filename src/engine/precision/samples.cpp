@@ -30,7 +30,7 @@ Bindings with_guesses(const Graph& graph, const Bindings& known) {
 
 /// Noise that fills the range which a calibration cache gives the input.
 Tensor noise_for(const TensorInfo& input, const Calibration& calibration) {
-  const Tensor noise = synthetic_input(input);
+  Tensor noise = synthetic_input(input);
   const auto range = calibration.find(without_default_port(input.name));
   if (!is_real(input.type) || range == calibration.end() || !std::isnormal(range->second)) {
     return noise;
@@ -74,8 +74,19 @@ void add_set(const Graph& graph, const NamedTensors& given, const std::vector<Ex
 
 }  // namespace
 
-std::string location_of_sample(std::size_t number, std::size_t count) {
-  return count > 1 ? fmt::format("sample {} of {}", number + 1, count) : "";
+void for_each_sample(std::size_t count, const std::function<void(std::size_t)>& action) {
+  for (std::size_t number = 0; number < count; ++number) {
+    try {
+      located(count > 1 ? fmt::format("sample {} of {}", number + 1, count) : "",
+              [&] { action(number); });
+    } catch (const Error& failure) {
+      // The first may fail by the graph's fault.
+      if (number == 0) {
+        throw;
+      }
+      throw SampleError(failure);
+    }
+  }
 }
 
 Samples gather_samples(const Graph& graph, const BuildOptions& options,
@@ -85,10 +96,9 @@ Samples gather_samples(const Graph& graph, const BuildOptions& options,
     given.insert(given.begin(), options.samples);
   }
   Samples samples;
-  for (std::size_t number = 0; number < given.size(); ++number) {
-    located(location_of_sample(number, given.size()),
-            [&] { add_set(graph, given[number], planned, options.calibration, samples); });
-  }
+  for_each_sample(given.size(), [&](std::size_t number) {
+    add_set(graph, given[number], planned, options.calibration, samples);
+  });
   return samples;
 }
 

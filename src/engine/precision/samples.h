@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,8 +21,14 @@ struct Samples {
   bool has_real_set = false;
 };
 
-/// Where to say that an error is. Empty for the only sample.
-std::string location_of_sample(std::size_t number, std::size_t count);
+/// A fault of the samples, which fixing the model's extents would only hide behind another.
+class SampleError : public Error {
+ public:
+  explicit SampleError(const Error& failure) : Error(failure) {}
+};
+
+/// Calls `action` with each number up to `count`, and names the sample in its errors.
+void for_each_sample(std::size_t count, const std::function<void(std::size_t)>& action);
 
 /// An input that a sample lacks is made up: in the shape that the others imply, else as in
 /// `planned`, which may be empty, else in one that the model accepts.

@@ -62,11 +62,10 @@ std::shared_ptr<const EngineCore> Trials::engine_of(const Graph& graph,
 
 void Trials::observe(RangeProbe& probe) {
   Context context = context_of(engine_of(probe.graph()));
-  for (std::size_t number = 0; number < samples_.sets.size(); ++number) {
+  for_each_sample(samples_.sets.size(), [&](std::size_t number) {
     report_progress(options_.logger, activity, 0);
     try {
-      located(location_of_sample(number, samples_.sets.size()),
-              [&] { probe.take(exact_.emplace_back(context.run(samples_.sets[number]))); });
+      probe.take(exact_.emplace_back(context.run(samples_.sets[number])));
     } catch (Error& failure) {
       if (!samples_.made_up.empty()) {
         failure.hint(fmt::format("the precision is checked on noise for {}; give real samples",
@@ -74,7 +73,7 @@ void Trials::observe(RangeProbe& probe) {
       }
       throw;
     }
-  }
+  });
 }
 
 Errors Trials::errors_of(const Graph& graph, const Narrowing& narrowing) const {
