@@ -81,7 +81,46 @@ TEST_F(Levels, RoundToEvenAndSaturate) {
   expect_exact({multiplied(input(Tensor::from({1, 16}, values)).call(ScalarFunction::level), 16)});
 }
 
+// Some of these multiply out to one line with a clamp at its end, and the others must not.
+TEST_F(Levels, EndingsOfEveryKind) {
+  const Formula x = levels({37, 32});
+  const auto layer = [&](int64_t columns) { return scaled(multiplied(x, columns)); };
+  const auto at_most = [](Formula value, double limit) {
+    return value.call(ScalarFunction::min, {value.constant(limit)});
+  };
+  const Formula reals = levels({37, 21}) * 0.25 - 9.0;
+  expect_exact({
+      at_most(relu(layer(17)), 60) * 0.5 + 3.0,
+      relu(layer(18)) * -2.0,
+      relu(layer(19)) + whole_weights({19}),
+      (layer(20) + input({37, 20}) * 0.5) * 4.0,
+      (layer(21) + reals) * whole_weights({21}),
+      layer(22) + whole_weights({37, 1}),
+      multiplied(requantized(relu(layer(23)) * 0.5 + 7.0), 16),
+      multiplied(requantized(at_most(layer(32) + (x - 100.0) * 0.25, 99.5)), 16),
+      requantized(layer(24)),
+  });
+}
+
+TEST_F(Levels, ManyTilesOfAWindowInThePadding) {
+  expect_exact({scaled(convolved(levels({2, 13, 17, 70}), 5, 33))});
+}
+
 using BFloats = DeviceTest;
+
+TEST_F(BFloats, FewChannelsGroupsAndDilation) {
+  const Formula stem = relu(biased(conv(input({2, 15, 14, 3}), {5, 5}, 18, 2)));
+  expect_right_in(Precision::bf16, {conv(biased(conv(stem, {3, 3}, 40, 1, 2, 2)), {1, 3}, 5)}, 2e-2);
+}
+
+// A row's last word is half empty, where an earlier layer has left its own factors.
+TEST_F(BFloats, AnInfinityStaysInItsLayer) {
+  const Formula infinite = input(filled(DataType::f32, {9, 64}, INFINITY));
+  const Value ones = builder().constant(filled(DataType::f32, {64, 16}, 1));
+  expect_right_in(Precision::bf16,
+                  {matmul(builder(), infinite, ones), matmul(builder(), input({9, 33}), weights({33, 16}))},
+                  2e-2);
+}
 
 TEST_F(BFloats, ConvolutionsAndAPool) {
   const Formula x = relu(biased(conv(input({2, 9, 10, 16}), {1, 1}, 64)));
