@@ -86,7 +86,7 @@ TEST_F(Levels, EndingsOfEveryKind) {
   const Formula x = levels({37, 32});
   const auto layer = [&](int64_t columns) { return scaled(multiplied(x, columns)); };
   const auto at_most = [](Formula value, double limit) {
-    return value.call(ScalarFunction::min, {value.constant(limit)});
+    return value.call(ScalarFunction::min, limit);
   };
   const Formula reals = levels({37, 21}) * 0.25 - 9.0;
   expect_exact({
@@ -110,16 +110,18 @@ using BFloats = DeviceTest;
 
 TEST_F(BFloats, FewChannelsGroupsAndDilation) {
   const Formula stem = relu(biased(conv(input({2, 15, 14, 3}), {5, 5}, 18, 2)));
-  expect_right_in(Precision::bf16, {conv(biased(conv(stem, {3, 3}, 40, 1, 2, 2)), {1, 3}, 5)}, 2e-2);
+  expect_right_in(Precision::bf16, {conv(biased(conv(stem, {3, 3}, 40, 1, 2, 2)), {1, 3}, 5)},
+                  2e-2);
 }
 
 // A row's last word is half empty, where an earlier layer has left its own factors.
 TEST_F(BFloats, AnInfinityStaysInItsLayer) {
   const Formula infinite = input(filled(DataType::f32, {9, 64}, INFINITY));
   const Value ones = builder().constant(filled(DataType::f32, {64, 16}, 1));
-  expect_right_in(Precision::bf16,
-                  {matmul(builder(), infinite, ones), matmul(builder(), input({9, 33}), weights({33, 16}))},
-                  2e-2);
+  expect_right_in(
+      Precision::bf16,
+      {matmul(builder(), infinite, ones), matmul(builder(), input({9, 33}), weights({33, 16}))},
+      2e-2);
 }
 
 TEST_F(BFloats, ConvolutionsAndAPool) {

@@ -103,16 +103,16 @@ std::optional<Line> applied(ScalarFunction function, Line left, Line right) {
   }
 }
 
-bool has_plain_rows(const Job& job, const Instruction& access) {
-  const DataType type = job.schedule.buffers[access.buffer].type;
-  const TileExpr offset(access.offset, job.kernel.result.shape);
+bool has_plain_rows(const Schedule& schedule, const Program& program, const Instruction& access) {
+  const DataType type = schedule.buffers[access.buffer].type;
+  const TileExpr offset(access.offset, program.shape);
   return (type == DataType::f32 || type == DataType::u8) && access.guards.empty() &&
          access.extent == 0 && offset.is_strided() && offset.is_contiguous();
 }
 
-std::optional<Line> line_of(const Job& job, const Instruction& step,
-                            const std::vector<Line>& earlier) {
-  const int64_t columns = job.kernel.result.shape[column_axis];
+std::optional<Line> line_of(const Schedule& schedule, const Program& program,
+                            const Instruction& step, const std::vector<Line>& earlier) {
+  const int64_t columns = program.shape[column_axis];
   Line line{std::vector<double>(columns), std::vector<double>(columns)};
   if (step.type != DataType::f32) {
     return std::nullopt;
@@ -132,7 +132,7 @@ std::optional<Line> line_of(const Job& job, const Instruction& step,
   if (step.kind != Kind::load) {
     return std::nullopt;
   }
-  const Buffer& buffer = job.schedule.buffers[step.buffer];
+  const Buffer& buffer = schedule.buffers[step.buffer];
   if (buffer.role == Buffer::Role::constant && step.guards.empty() &&
       (step.offset.axes() & ~(1U << column_axis)) == 0) {
     line.shifts =
@@ -141,7 +141,7 @@ std::optional<Line> line_of(const Job& job, const Instruction& step,
   }
   line.residual = &step;
   line.residual_factor = 1;
-  return has_plain_rows(job, step) ? std::optional(line) : std::nullopt;
+  return has_plain_rows(schedule, program, step) ? std::optional(line) : std::nullopt;
 }
 
 /// Whether a float holds a constant that was multiplied out.
@@ -149,24 +149,33 @@ bool fits(double value) { return value == 0 || std::isnormal(static_cast<float>(
 
 }  // namespace
 
-std::optional<LinearEnding> LinearEnding::of(const Job& job, DataType sums) {
-  const Program& program = job.kernel.result;
+std::optional<LinearEnding> LinearEnding::of(const Simd& simd, const Schedule& schedule,
+                                             const Program& program, DataType sums) {
   const Instruction& store = program.instructions.back();
-  if (store.kind != Kind::store || !has_plain_rows(job, store)) {
+  if (program.shape.size() != column_axis + 1 || store.kind != Kind::store ||
+      !has_plain_rows(schedule, program, store)) {
     return std::nullopt;
   }
+  bool has_sums =
+      std::ranges::count(program.instructions, Kind::accumulator, &Instruction::kind) > 0;
+  const Instruction* loaded_sums = nullptr;
   std::vector<Line> lines;
   for (const Instruction& step :
        std::span(program.instructions).first(program.instructions.size() - 1)) {
-    std::optional<Line> line = line_of(job, step, lines);
+    std::optional<Line> line = line_of(schedule, program, step, lines);
     if (!line) {
       return std::nullopt;
+    }
+    if (!has_sums && line->residual == &step) {
+      has_sums = true;
+      loaded_sums = &step;
+      line = line_of(schedule, program, {Kind::accumulator, DataType::f32}, lines);
     }
     lines.push_back(std::move(*line));
   }
   const Line& line = lines[store.operands.front()];
   const auto type_of = [&](const Instruction& access) {
-    return job.schedule.buffers[access.buffer].type;
+    return schedule.buffers[access.buffer].type;
   };
   if (!line.has_sums || line.is_level != (type_of(store) == DataType::u8) ||
       !std::ranges::all_of(line.scales, fits) || !std::ranges::all_of(line.shifts, fits) ||
@@ -178,10 +187,12 @@ std::optional<LinearEnding> LinearEnding::of(const Job& job, DataType sums) {
                  TileExpr(access.offset, program.shape)};
   };
   LinearEnding ending;
-  ending.loop_ = job.simd.narrow_loops().rescaling_loop(
-      sums, line.residual != nullptr ? type_of(*line.residual) : DataType::f32, type_of(store));
+  ending.loop_ = simd.narrow_loops().rescaling_loop(
+      loaded_sums != nullptr ? type_of(*loaded_sums) : sums,
+      line.residual != nullptr ? type_of(*line.residual) : DataType::f32, type_of(store));
   ending.scales_.assign(line.scales.begin(), line.scales.end());
   ending.shifts_.assign(line.shifts.begin(), line.shifts.end());
+  ending.loaded_sums_ = loaded_sums != nullptr ? place_of(*loaded_sums) : Place{};
   ending.residual_ = line.residual != nullptr ? place_of(*line.residual) : Place{};
   ending.residual_factor_ = static_cast<float>(line.residual_factor);
   ending.low_ = static_cast<float>(line.low);
@@ -201,7 +212,7 @@ void LinearEnding::run(const Tile& tile, Plane sums, Addresses buffers) const {
   const int64_t column = tile.origin[column_axis];
   loop_({&scales_[column], &shifts_[column], residual_.at(tile, buffers), residual_factor_, low_,
          high_, result_.at(tile, buffers)},
-        sums, tile.rows, tile.columns);
+        loaded_sums_.buffer < 0 ? sums : loaded_sums_.at(tile, buffers), tile.rows, tile.columns);
 }
 
 }  // namespace tenon::cpu

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "backends/cpu/kernels/narrow.h"
-#include "backends/cpu/routine.h"
+#include "backends/cpu/tile_program.h"
 
 namespace tenon::cpu {
 
@@ -11,8 +11,10 @@ namespace tenon::cpu {
 /// With its constants multiplied out, it is one loop from the sums to the store.
 class LinearEnding {
  public:
-  /// Nothing if the kernel's result is not of that kind.
-  static std::optional<LinearEnding> of(const Job& job, DataType sums);
+  /// Nothing if the program is not of that kind. In one with no accumulator, the first tensor that
+  /// it loads stands for the sums.
+  static std::optional<LinearEnding> of(const Simd& simd, const Schedule& schedule,
+                                        const Program& program, DataType sums);
 
   void run(const Tile& tile, Plane sums, Addresses buffers) const;
 
@@ -29,6 +31,7 @@ class LinearEnding {
   RescalingLoop loop_ = nullptr;
   std::vector<float> scales_;
   std::vector<float> shifts_;
+  Place loaded_sums_;
   Place residual_;
   float residual_factor_ = 0;
   float low_ = 0;

@@ -102,7 +102,8 @@ class NarrowRoutine : public Routine {
         features_(problem.features),
         table_(PixelTableOf<Pixel>::joining(problem.sweep, image, problem.channels)),
         packed_(packed_weights(job, multiplier, layout_)),
-        ending_(LinearEnding::of(job, has_whole_sums ? DataType::i32 : DataType::f32)),
+        ending_(LinearEnding::of(job.simd, job.schedule, job.kernel.result,
+                                 has_whole_sums ? DataType::i32 : DataType::f32)),
         result_(job.compile(job.kernel.result)),
         row_stride_(without_conflicts(layout_.words)) {
     // A shallow product spends much of its time on its result, which is quickest in long rows.

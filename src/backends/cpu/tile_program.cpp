@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "backends/cpu/linear_ending.h"
+
 namespace tenon::cpu {
 namespace {
 
@@ -80,6 +82,13 @@ TileProgram::TileProgram(const Simd& simd, const Schedule& schedule, const Progr
     find_column_values();
   }
   assign_slots(plane_elements);
+  if (steps_.back().other_type == DataType::u8 && program.shape.back() >= simd.lanes &&
+      program.shape.back() <= max_tile_elements) {
+    if (auto linear = LinearEnding::of(simd, schedule, program, DataType::f32)) {
+      linear_ = std::make_shared<LinearEnding>(std::move(*linear));
+      streams_ = true;
+    }
+  }
 }
 
 /// Works out beforehand, in as many copies as `rows`, a row that is known and the same everywhere.

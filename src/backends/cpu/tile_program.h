@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -12,6 +13,8 @@ namespace tenon::cpu {
 
 /// The address of each of a schedule's buffers.
 using Addresses = std::span<std::byte* const>;
+
+class LinearEnding;
 
 /// A scalar function over planes of any one type.
 class PlaneFunction {
@@ -117,6 +120,8 @@ class TileProgram {
   /// For `as_ending`: its limits, and the steps of its store and its addends.
   std::optional<Ending> ending_;
   std::vector<int> ending_steps_;
+  /// If set, it stands for all the steps of a program that stores levels.
+  std::shared_ptr<const LinearEnding> linear_;
 };
 
 }  // namespace tenon::cpu

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/linear_ending.h"
 #include "backends/cpu/tile_access.h"
 
 namespace tenon::cpu {
@@ -205,6 +206,10 @@ class TileProgram::Run {
 
 Plane TileProgram::run(const Tile& tile, Plane accumulator, Addresses buffers,
                        std::byte* scratch) const {
+  if (linear_ != nullptr) {
+    linear_->run(tile, accumulator, buffers);
+    return {};
+  }
   return Run(*this, tile, buffers, scratch).all(accumulator);
 }
 

@@ -92,7 +92,7 @@ struct NarrowLoops {
   /// Those of this processor's vector unit.
   std::vector<Multiplier> multipliers;
   void (*gather)(Packing, const Gathering&);
-  /// For sums of i32 or f32, and for a residual and a result of u8 or f32.
+  /// Each is u8 or f32, and the sums may also be i32.
   RescalingLoop (*rescaling_loop)(DataType sums, DataType residual, DataType result);
 };
 

@@ -250,6 +250,9 @@ RescalingLoop rescaling_loop_of(DataType residual, DataType result) {
 }
 
 RescalingLoop rescaling_loop(DataType sums, DataType residual, DataType result) {
+  if (sums == DataType::u8) {
+    return rescaling_loop_of<std::uint8_t>(residual, result);
+  }
   return sums == DataType::f32 ? rescaling_loop_of<float>(residual, result)
                                : rescaling_loop_of<std::int32_t>(residual, result);
 }
