@@ -1,5 +1,6 @@
 // Products of bytes, and of bfloat16.
 #include "support/device_test.h"
+#include "tenon/tenon.h"
 
 namespace tenon::testing {
 namespace {
@@ -104,6 +105,34 @@ TEST_F(Levels, EndingsOfEveryKind) {
 
 TEST_F(Levels, ManyTilesOfAWindowInThePadding) {
   expect_exact({scaled(convolved(levels({2, 13, 17, 70}), 5, 33))});
+}
+
+TEST_F(Levels, TheSameOnAnyThreadsAndInARangeOfBatches) {
+  if (test_device().kind != Device::Kind::cpu) {
+    GTEST_SKIP();
+  }
+  Network network;
+  const auto times = [&](const Network::Operand& value, double factor) {
+    return network.apply("mul", {value, network.constant(filled(DataType::f32, {}, factor))});
+  };
+  auto x = network.input("x", DataType::f32, {-1, 9, 7, 32});
+  for (const Extents& filter : {Extents{3, 3, 32, 200}, {1, 1, 200, 24}}) {
+    const auto levels = network.apply("level", {times(x, filter[0] == 3 ? 256 : 0x1p-10)});
+    const Tensor weights = random_tensor(DataType::i8, filter, 1).cast(DataType::f32);
+    x = network.convolution(levels, network.constant(weights), {.same_padding = true});
+  }
+  network.output("y", x);
+  const auto engine_on = [&](int threads, std::vector<InputShape> shapes) {
+    BuildOptions options{{Device::cpu(), threads, ""}};
+    options.tune_seconds = 0;
+    options.shapes = std::move(shapes);
+    return build(network, options);
+  };
+  Context ranged = engine_on(7, {{"x", {5, 9, 7, 32}, {8, 9, 7, 32}}}).make_context();
+  for (const int64_t batch : {5, 8, 7}) {
+    const NamedTensors inputs{{"x", random_tensor(DataType::f32, {batch, 9, 7, 32}, batch)}};
+    EXPECT_EQ(ranged.run(inputs), engine_on(1, {}).run(inputs)) << batch;
+  }
 }
 
 using BFloats = DeviceTest;

@@ -22,8 +22,9 @@ struct Line {
   /// Whether it is rounded at last.
   bool is_level = false;
 
+  bool has_residual() const { return residual != nullptr; }
   bool is_clamped() const { return low != -HUGE_VAL || high != HUGE_VAL; }
-  bool is_constant() const { return !has_sums && residual == nullptr && !is_clamped(); }
+  bool is_constant() const { return !has_sums && !has_residual() && !is_clamped(); }
   bool is_number() const {
     return is_constant() && std::ranges::count(shifts, shifts[0]) == std::ssize(shifts);
   }
@@ -35,7 +36,7 @@ void combine(std::vector<double>& values, const std::vector<double>& others, con
 
 std::optional<Line> product_of(Line line, const Line& factor) {
   const bool scales_all_alike = factor.is_number() && factor.shifts[0] > 0;
-  if (!factor.is_constant() || (!scales_all_alike && (line.is_clamped() || line.residual))) {
+  if (!factor.is_constant() || (!scales_all_alike && (line.is_clamped() || line.has_residual()))) {
     return std::nullopt;
   }
   combine(line.scales, factor.shifts, std::multiplies());
@@ -52,14 +53,14 @@ std::optional<Line> sum_of(Line line, const Line& addend) {
   if (addend.is_number()) {
     line.low += addend.shifts[0];
     line.high += addend.shifts[0];
-  } else if (line.is_clamped() || addend.is_clamped() || (line.residual && addend.residual) ||
-             (line.has_sums && addend.has_sums)) {
+  } else if (line.is_clamped() || addend.is_clamped() ||
+             (line.has_residual() && addend.has_residual()) || (line.has_sums && addend.has_sums)) {
     return std::nullopt;
   }
   combine(line.scales, addend.scales, std::plus());
   combine(line.shifts, addend.shifts, std::plus());
   line.has_sums |= addend.has_sums;
-  line.residual = line.residual != nullptr ? line.residual : addend.residual;
+  line.residual = line.has_residual() ? line.residual : addend.residual;
   line.residual_factor += addend.residual_factor;
   return line;
 }
@@ -189,11 +190,11 @@ std::optional<LinearEnding> LinearEnding::of(const Simd& simd, const Schedule& s
   LinearEnding ending;
   ending.loop_ = simd.narrow_loops().rescaling_loop(
       loaded_sums != nullptr ? type_of(*loaded_sums) : sums,
-      line.residual != nullptr ? type_of(*line.residual) : DataType::f32, type_of(store));
+      line.has_residual() ? type_of(*line.residual) : DataType::f32, type_of(store));
   ending.scales_.assign(line.scales.begin(), line.scales.end());
   ending.shifts_.assign(line.shifts.begin(), line.shifts.end());
   ending.loaded_sums_ = loaded_sums != nullptr ? place_of(*loaded_sums) : Place{};
-  ending.residual_ = line.residual != nullptr ? place_of(*line.residual) : Place{};
+  ending.residual_ = line.has_residual() ? place_of(*line.residual) : Place{};
   ending.residual_factor_ = static_cast<float>(line.residual_factor);
   ending.low_ = static_cast<float>(line.low);
   ending.high_ = static_cast<float>(line.high);

@@ -242,7 +242,8 @@ double narrow_microseconds(const Job& job, const Contraction& problem, const Mul
   const auto rows = static_cast<double>(round_up(problem.sweep.rows(), multiplier.step));
   const auto words = static_cast<double>(layout.words);
   const auto columns = static_cast<double>(layout.panels * multiplier.width);
-  const double loads = 1 + 2.0 / static_cast<double>(multiplier.rows() * multiplier.width / 8);
+  // A small block loads more for each product.
+  const double loads = 1 + 16 / static_cast<double>(multiplier.rows() * multiplier.width);
   const double cycles = rows * (words * columns * loads / multiplier.sums_per_cycle +
                                 (2 * words + 3 * columns) / job.simd.lanes +
                                 2 * static_cast<double>(problem.sweep.taps()));

@@ -54,8 +54,8 @@ void multiply_squares(const NarrowBlock& block) {
 
 /// It could make 256 sums a cycle, but its operands arrive at about half of that rate.
 template <typename Unit, Packing packing>
-Multiplier square_multiplier(std::string name, double sums_per_cycle = 128) {
-  return {.name = std::move(name),
+Multiplier square_multiplier(const char* name, double sums_per_cycle = 128) {
+  return {.name = name,
           .packing = packing,
           .width = 2 * side,
           .loops = {multiply_squares<Unit, packing, false>, multiply_squares<Unit, packing, true>},

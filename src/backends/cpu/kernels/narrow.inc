@@ -219,7 +219,7 @@ HWY_FLATTEN void rescale(const Rescaling& rescaling, Plane sums, int64_t rows, i
   for (int64_t row = 0; row < rows; ++row) {
     const Sum* const line = row_of<Sum>(sums, row);
     const Residual* const residual = row_of<Residual>(own.residual, row);
-    Result* const result = row_of<Result>(own.result, row);
+    auto* const result = row_of<Result>(own.result, row);
     for_each_vector(columns, [&](auto tag, int64_t column) HWY_ATTR {
       auto value = hn::MulAdd(load_floats(tag, line + column), hn::LoadU(tag, own.scales + column),
                               hn::LoadU(tag, own.shifts + column));
