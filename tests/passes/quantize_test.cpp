@@ -7,6 +7,7 @@
 #include "ir/levels.h"
 #include "lowering/lower.h"
 #include "passes/passes.h"
+#include "passes/rewrite.h"
 #include "reference/evaluate.h"
 #include "support/tensors.h"
 
@@ -75,7 +76,12 @@ TEST_F(Quantize, AResidualBlockStoresOnlyBytes) {
   const LayerGrids grids = measured_grids();
   EXPECT_LT(error_with(grids), 0.02);
 
-  const Schedule schedule = lower(quantized(graph_, grids), {.multiplies_bytes = true});
+  Graph bound = quantized(graph_, grids);
+  specialize(bound, {});
+  // The stores clamp as the ReLUs would.
+  EXPECT_TRUE(std::ranges::none_of(
+      bound.nodes(), [](const auto& node) { return is_function(node->value(), F::max); }));
+  const Schedule schedule = lower(bound, {.multiplies_bytes = true});
   ASSERT_EQ(schedule.kernels.size(), 5);
   for (const Kernel& kernel : std::span(schedule.kernels).first(4)) {
     ASSERT_EQ(kernel.writes().size(), 1);
