@@ -179,14 +179,14 @@ Model::Interface Model::infer(const BuildOptions& options) const {
 
 const std::vector<std::filesystem::path>& Model::files() const { return graph_->files; }
 
-Engine build(const Model& model, const BuildOptions& given) {
+Engine build(const Model& model, const BuildOptions& options) {
   return located(model.origin_, [&] {
-    BuildOptions options = with_first_sample(given);
-    options.calibration = by_node_names(*model.graph_, given.calibration);
-    report_progress(options.logger, "importing", 0);
-    require_separate_examples(model, *model.graph_, options);
-    return import_as_generally_as_possible(*model.graph_, options, [&](Graph graph) {
-      return Engine(build_core(std::move(graph), options, model.origin_));
+    BuildOptions own = with_first_sample(options);
+    own.calibration = by_node_names(*model.graph_, options.calibration);
+    report_progress(own.logger, "importing", 0);
+    require_separate_examples(model, *model.graph_, own);
+    return import_as_generally_as_possible(*model.graph_, own, [&](Graph graph) {
+      return Engine(build_core(std::move(graph), own, model.origin_));
     });
   });
 }

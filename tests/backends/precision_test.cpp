@@ -18,10 +18,8 @@ namespace tenon::testing {
 namespace {
 
 using ::testing::Contains;
-using ::testing::ElementsAre;
 using ::testing::Field;
 using ::testing::HasSubstr;
-using ::testing::IsEmpty;
 
 constexpr int64_t rows = 24;
 constexpr int64_t width = 32;
