@@ -101,8 +101,7 @@ LayerGrids calibrate(const Graph& graph, const Layers& layers, const Calibration
         error("INT8 needs the ranges of the layers' inputs, and {}",
               given.empty() ? "the model has none" : "the calibration cache names none of those")
             .hint("give a sample of every input (command line: --input or --samples), or a "
-                  "calibration "
-                  "cache for this model (--calibration)"));
+                  "calibration cache for this model (--calibration)"));
   }
   if (!given.empty()) {
     report.notes.push_back(

@@ -22,9 +22,18 @@ std::string PrecisionReport::text() const {
   if (!widened.empty()) {
     lines.push_back(fmt::format("Layers in a wider type: {}", widened.size()));
   }
+  // One line serves the layers that share a reason, in the order of their first.
+  std::map<std::string, std::vector<std::string>> nodes;
+  std::vector<std::string> verdicts;
   for (const WidenedLayer& layer : widened) {
-    lines.push_back(
-        fmt::format("  {}: {}, since {}", layer.node, name_of(layer.precision), layer.reason));
+    const std::string verdict = fmt::format("{}, since {}", name_of(layer.precision), layer.reason);
+    if (!nodes.contains(verdict)) {
+      verdicts.push_back(verdict);
+    }
+    nodes[verdict].push_back(layer.node);
+  }
+  for (const std::string& verdict : verdicts) {
+    lines.push_back(fmt::format("  {}: {}", fmt::join(nodes.at(verdict), ", "), verdict));
   }
   lines.insert(lines.end(), notes.begin(), notes.end());
   return fmt::to_string(fmt::join(lines, "\n"));
