@@ -65,6 +65,15 @@ class CheckedPrecision : public ::testing::Test {
   std::uint32_t seed_ = 10;
 };
 
+class Int8Ranges : public CheckedPrecision {
+ protected:
+  void SetUp() override {
+    if (!open_backend(options_)->lowering_target({}).multiplies_bytes) {
+      GTEST_SKIP() << "this device has no INT8";
+    }
+  }
+};
+
 auto widens(const std::string& node, const std::string& reason) {
   return Contains(
       AllOf(Field(&WidenedLayer::node, node), Field(&WidenedLayer::reason, HasSubstr(reason))));
@@ -158,7 +167,7 @@ TEST_F(CheckedPrecision, NamesTheSampleThatDoesNotFit) {
               HasSubstr("sample 3 of 3: input 'x': the model takes the shape [?, 32]"));
 }
 
-TEST_F(CheckedPrecision, NoiseGivesInt8NoRanges) {
+TEST_F(Int8Ranges, NoiseGivesInt8NoRanges) {
   builder_.set_sources({"z"});
   value_ = value_ + builder_.add(Input{"z", Value(value_).type()});
   add_layer("only");
@@ -166,14 +175,14 @@ TEST_F(CheckedPrecision, NoiseGivesInt8NoRanges) {
               HasSubstr("give a sample of every input"));
 }
 
-TEST_F(CheckedPrecision, TheRangeOfWideIntegersIsMeasured) {
+TEST_F(Int8Ranges, TheRangeOfWideIntegersIsMeasured) {
   builder_.set_sources({"recording"});
   value_ = (value_ * 300.0).as(DataType::i16).as(DataType::f32);
   add_layer("only");
   EXPECT_NEAR(build_in(Precision::int8).precision_report().calibration.at("recording"), 300, 5);
 }
 
-TEST_F(CheckedPrecision, ALayersOwnNameIsNotThatOfItsInput) {
+TEST_F(Int8Ranges, ALayersOwnNameIsNotThatOfItsInput) {
   builder_.set_sources({"first"});
   value_ = {builder_, pad(builder_, value_, {1, 0}, {0, 0}, PadMode::constant, 0)};
   add_layer("first", 10);
@@ -188,7 +197,7 @@ TEST_F(CheckedPrecision, ALayersOwnNameIsNotThatOfItsInput) {
   EXPECT_NEAR(given.at("first"), 30, 0.2);
 }
 
-TEST_F(CheckedPrecision, ANameOfSeveralInputsGetsTheWidestRange) {
+TEST_F(Int8Ranges, ANameOfSeveralInputsGetsTheWidestRange) {
   std::vector<Value> results;
   const Formula x = value_;
   for (const double factor : {5.0, 0.5}) {
