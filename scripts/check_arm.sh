@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Builds the device tests for aarch64, and runs them on the CPU under qemu-user. For Debian 12, as
-# root. Further arguments go to the tests.
+# root. CXX names a cross compiler of GCC 15 or later. Further arguments go to the tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-scripts/install-packages.sh debootstrap g++-aarch64-linux-gnu qemu-user
+scripts/install-packages.sh debootstrap qemu-user
+compiler=${CXX:?name a cross compiler for aarch64 in CXX}
 
 # Debian's libraries for Arm, unpacked but not installed.
 root=${XDG_CACHE_HOME:-$HOME/.cache}/tenon-dev/aarch64
@@ -17,7 +18,7 @@ fi
 
 libraries=$root/usr/lib/aarch64-linux-gnu:$root/lib/aarch64-linux-gnu
 cmake --preset default -B build-aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PREFIX_PATH="$root/usr" \
+  -DCMAKE_CXX_COMPILER="$compiler" -DCMAKE_PREFIX_PATH="$root/usr" \
   -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" -DBoost_NO_BOOST_CMAKE=ON \
   -DBoost_LIBRARY_DIR="/usr/lib/$(c++ -dumpmachine)"
 cmake --build build-aarch64 --target tenon_device_tests

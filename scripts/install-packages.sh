@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Installs whichever of Tenon's build dependencies, and of the packages given, are missing.
-# For Debian 12 and Ubuntu 24.04.
+# For Debian and Ubuntu. GCC 16 and CMake 4.4 must be on the path already.
 set -euo pipefail
 
 packages=(
-  g++ cmake ninja-build ccache
+  ninja-build ccache
   libprotobuf-dev protobuf-compiler libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libxxhash-dev libgtest-dev libgmock-dev libboost-context-dev
   "$@"

@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 STAMPS = CACHE_HOME / "tenon-dev" / "tidy"
 # The build's flags are for g++, which has warnings that clang does not know.
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
 BATCH = 10
 
 

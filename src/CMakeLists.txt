@@ -24,7 +24,7 @@ list(REMOVE_ITEM sources ${cli_sources})
 add_library(tenon SHARED ${sources} ${embedded_headers})
 add_library(tenon::tenon ALIAS tenon)
 target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
-target_compile_features(tenon PUBLIC cxx_std_20)
+target_compile_features(tenon PUBLIC cxx_std_23)
 target_compile_definitions(tenon PRIVATE TENON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tenon PRIVATE tenon_schemas fmt::fmt hwy::hwy ${XXHASH_LIBRARY}
                                     nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

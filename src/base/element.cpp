@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "base/scalar_math.h"
 
@@ -27,7 +28,7 @@ To convert(From value) {
 
 }  // namespace
 
-std::string_view name_of(DataType type) { return type_names.at(static_cast<std::size_t>(type)); }
+std::string_view name_of(DataType type) { return type_names.at(std::to_underlying(type)); }
 
 std::size_t size_of(DataType type) {
   return with_element_type(type, [](auto zero) { return sizeof(zero); });

@@ -215,7 +215,7 @@ void find_model_to_convert(Words models, Words unknown, Arguments& arguments) {
   if (!models.empty() && unknown.empty()) {
     throw CLI::ExtrasError(models);
   }
-  unknown.insert(unknown.end(), models.begin(), models.end());
+  unknown.append_range(models);
   for (const std::string& word : unknown) {
     print_diagnostic("warning: ", "'" + word + "' is ignored");
   }

@@ -128,7 +128,7 @@ BuildOptions build_options(const Arguments& arguments, const NamedTensors& input
   attach_console(options.logger);
   options.samples = inputs;
   for (const NamedFile& output : arguments.outputs) {
-    if (std::ranges::find(options.outputs, output.name) == options.outputs.end()) {
+    if (!std::ranges::contains(options.outputs, output.name)) {
       options.outputs.push_back(output.name);
     }
   }

@@ -233,7 +233,7 @@ Values choose_branch(Builder& builder, Value number, std::vector<Branch> branche
   Values operands{where(given < 0.0, given.number(count_of(branches)), given)};
   for (const Branch& branch : branches) {
     const Values& arguments = branch.closure.arguments();
-    operands.insert(operands.end(), arguments.begin(), arguments.end());
+    operands.append_range(arguments);
   }
   Values results = choose_among(builder, operands, branches, 0, 1);
   for (const auto& [result, axis, extent_result] : open_axes) {

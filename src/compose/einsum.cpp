@@ -15,7 +15,7 @@ struct Labelled {
   std::string labels;
 };
 
-bool has(const std::string& labels, char label) { return labels.find(label) != std::string::npos; }
+bool has(const std::string& labels, char label) { return labels.contains(label); }
 
 /// The distinct labels that `others` has, or with `shared` false those that it lacks.
 std::string among(const std::string& labels, const std::string& others, bool shared = true) {

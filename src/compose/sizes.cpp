@@ -208,8 +208,7 @@ void refuse_if(Builder& builder, Value condition, const std::function<Error()>& 
 bool depends_on_data(const Expr& extent) {
   Symbols symbols;
   collect_symbols(extent, symbols);
-  return std::ranges::any_of(
-      symbols, [](const std::string& name) { return name.find('#') != std::string::npos; });
+  return std::ranges::any_of(symbols, [](const std::string& name) { return name.contains('#'); });
 }
 
 Value list_element(Builder& builder, Value list, int64_t offset) {

@@ -20,7 +20,7 @@ std::optional<Extents> default_shape(Extents declared) {
   if (!declared.empty() && declared.front() < 0) {
     declared.front() = 1;
   }
-  return std::ranges::count(declared, -1) == 0 ? std::optional(declared) : std::nullopt;
+  return !std::ranges::contains(declared, -1) ? std::optional(declared) : std::nullopt;
 }
 
 std::vector<InputShape> ranges_of(const std::vector<TensorInfo>& inputs,
@@ -45,7 +45,7 @@ std::vector<InputShape> ranges_of(const std::vector<TensorInfo>& inputs,
                   given.highest)
           .note(fmt::format("the model declares {}, where -1 is an open extent", declared));
     }
-    if (std::ranges::find(ranges, name, &InputShape::name) != ranges.end()) {
+    if (std::ranges::contains(ranges, name, &InputShape::name)) {
       throw error("the input '{}' is given two ranges", name);
     }
     ranges.emplace_back(name, given.lowest, given.highest);
@@ -153,7 +153,7 @@ std::vector<PlanRequest> list_named_plans(const Portable& portable, const ShapeL
   std::vector<PlanRequest> plans;
   for (std::size_t number = 0; number < count; ++number) {
     const auto shapes = complete(portable, named_shapes(lists, number));
-    if (shapes && std::ranges::find(plans, *shapes, &PlanRequest::input_shapes) == plans.end()) {
+    if (shapes && !std::ranges::contains(plans, *shapes, &PlanRequest::input_shapes)) {
       plans.push_back({.input_shapes = *shapes});
     }
   }

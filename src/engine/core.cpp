@@ -1,6 +1,7 @@
 #include "engine/core.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
@@ -207,9 +208,7 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   return result;
 }
 
-DataType factors_of(Precision precision) {
-  return factor_types.at(static_cast<std::size_t>(precision));
-}
+DataType factors_of(Precision precision) { return factor_types.at(std::to_underlying(precision)); }
 
 Precision precision_of(DataType factors) {
   return static_cast<Precision>(std::ranges::find(factor_types, factors) - factor_types.begin());
@@ -230,8 +229,7 @@ std::unique_ptr<Backend> open_backend(const RuntimeOptions& options,
   if (options.threads < 0 || options.threads > max_threads) {
     throw error("cannot use {} threads; the range is 1 to {}", options.threads, max_threads);
   }
-  const CudaOptions cuda{options.device.ordinal,
-                         saved_target.find("sm_") != std::string::npos ? saved_target : "",
+  const CudaOptions cuda{options.device.ordinal, saved_target.contains("sm_") ? saved_target : "",
                          cache_of(options)};
   if (options.device.kind == Device::Kind::cuda) {
     return make_cuda_backend(cuda);

@@ -9,7 +9,7 @@ namespace tenon {
 /// by its dominant op, so this puts those of that op first.
 inline Sources sources_with_leader_first(const Kernel& kernel, const SourceIndex& nodes) {
   const auto is_fused = [&](const std::string& source) {
-    return std::ranges::count(kernel.sources, source) > 0;
+    return std::ranges::contains(kernel.sources, source);
   };
   const auto weight_of = [&](const Node* node) {
     if (!std::ranges::all_of(node->sources, is_fused)) {

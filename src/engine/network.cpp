@@ -91,7 +91,7 @@ Network::~Network() = default;
 
 Operand Network::input(const std::string& name, DataType type, const Extents& shape) {
   const std::vector<TensorInfo> inputs = input_infos(state_->graph);
-  if (std::ranges::find(inputs, name, &TensorInfo::name) != inputs.end()) {
+  if (std::ranges::contains(inputs, name, &TensorInfo::name)) {
     throw error("two inputs are named '{}'", name);
   }
   Shape extents;
@@ -113,7 +113,7 @@ Operand Network::constant(const Tensor& value) {
 
 void Network::output(const std::string& name, const Operand& operand) {
   const std::vector<Output>& outputs = state_->graph.outputs();
-  if (std::ranges::find(outputs, name, &Output::label) != outputs.end()) {
+  if (std::ranges::contains(outputs, name, &Output::label)) {
     throw error("two outputs are named '{}'", name);
   }
   state_->graph.add_output(name, (*state_)[operand]);

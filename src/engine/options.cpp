@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <utility>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -53,7 +54,7 @@ std::string Device::name() const {
 }
 
 std::string_view name_of(Precision precision) {
-  return precision_names.at(static_cast<std::size_t>(precision));
+  return precision_names.at(std::to_underlying(precision));
 }
 
 Precision parse_precision(std::string_view name) {
@@ -66,7 +67,7 @@ Precision parse_precision(std::string_view name) {
 
 double default_max_error(Precision precision) {
   constexpr std::array errors{1e-4, 0.01, 0.03, 0.03};
-  return errors.at(static_cast<std::size_t>(precision));
+  return errors.at(std::to_underlying(precision));
 }
 
 InputShape InputShape::parse(std::string_view text) {

@@ -95,7 +95,7 @@ std::vector<std::vector<Extents>> ladder_for(const Portable& portable,
       for (const Value input : portable.graph.inputs()) {
         shapes.push_back(to_extents(with_bindings(input.shape(), bounds)));
       }
-      if (std::ranges::find(ladder, shapes) == ladder.end()) {
+      if (!std::ranges::contains(ladder, shapes)) {
         ladder.push_back(std::move(shapes));
       }
     }

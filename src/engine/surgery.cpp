@@ -171,7 +171,7 @@ Names Model::node_names() const {
 }
 
 bool Model::contains(const std::string& name) const {
-  return std::ranges::find(graph_->nodes, name, &ModelNode::name) != graph_->nodes.end();
+  return std::ranges::contains(graph_->nodes, name, &ModelNode::name);
 }
 
 Model::Node Model::node(const std::string& name) const {
@@ -395,7 +395,7 @@ void Model::set_outputs(const Names& tensors) {
   Names outputs;
   for (const std::string& name : tensors) {
     located(origin_, [&] { find_tensor(*graph_, index, name); });
-    if (std::ranges::count(outputs, name) == 0) {
+    if (!std::ranges::contains(outputs, name)) {
       outputs.push_back(name);
     }
   }

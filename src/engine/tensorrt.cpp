@@ -19,7 +19,7 @@ std::string output_named(const Names& nodes, const std::string& name) {
   const char* const end = name.data() + name.size();
   const bool is_place = std::from_chars(name.data(), end, place).ptr == end && place != 0 &&
                         place >= -std::ssize(nodes) && place <= std::ssize(nodes) &&
-                        std::ranges::count(nodes, name) == 0;
+                        !std::ranges::contains(nodes, name);
   return is_place ? nodes[place > 0 ? place - 1 : std::ssize(nodes) + place] : name;
 }
 
@@ -153,7 +153,7 @@ void register_uff_inputs(Model& model, const std::vector<UffInput>& inputs,
     }
     Extents shape{declared_batch(declared, input)};
     changes_batch |= shape.front() > 1;
-    shape.insert(shape.end(), input.extents.begin(), input.extents.end());
+    shape.append_range(input.extents);
     const auto type = attribute_of<DataType>(original.node(input.name), "dtype");
     model.set_input(input.name, type.value_or(DataType::f32), shape);
     std::string tensor = input.name;

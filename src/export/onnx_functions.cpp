@@ -1,4 +1,5 @@
 // The scalar functions in ONNX's ops.
+#include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <numbers>
@@ -122,7 +123,7 @@ class Composer {
   OnnxTensor divide_integers(F function) {
     const Tensor* const known = writer_.known(y_);
     const bool may_be_zero =
-        known == nullptr || std::ranges::count(known->to_vector<double>(), 0) > 0;
+        known == nullptr || std::ranges::contains(known->to_vector<double>(), 0);
     const OnnxTensor divisor = may_be_zero ? writer_.where(equals(y_, 0), number(1), y_) : y_;
     const bool floors = function == F::floor_div || function == F::floor_mod;
     OnnxTensor quotient =

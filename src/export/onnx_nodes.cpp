@@ -381,7 +381,7 @@ struct NodeWriter {
   Compacts operator()(const Loop& op) const {
     const std::string source = writer.model().source;
     const std::vector<bool> invariant = invariants_of(op);
-    if (std::ranges::count(invariant, false) == 0) {
+    if (!std::ranges::contains(invariant, false)) {
       return operands;
     }
     onnx::GraphMessage graph;

@@ -250,7 +250,7 @@ OnnxTensor OnnxWriter::where(const OnnxTensor& condition, const OnnxTensor& chos
 }
 
 OnnxTensor OnnxWriter::pad(const OnnxTensor& input, Shape before, const Shape& after, double fill) {
-  before.insert(before.end(), after.begin(), after.end());
+  before.append_range(after);
   if (before == Shape(before.size())) {
     return input;
   }

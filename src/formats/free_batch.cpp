@@ -142,9 +142,10 @@ class BatchTracker {
   void read_elements(const std::string& name, FixedShape& shape) const {
     const std::optional<TensorReference> origin = origin_of(model_, index_, name);
     const bool is_packed = origin && model_.nodes[origin->node].op == "Pack";
-    for (const std::string& part : is_packed ? model_.nodes[origin->node].inputs : Names{name}) {
+    const Names parts = is_packed ? model_.nodes[origin->node].inputs : Names{name};
+    for (const std::string& part : parts) {
       const std::optional<Extents> known = integers_behind(model_, index_, part);
-      std::ranges::copy(known.value_or(Extents{computed}), std::back_inserter(shape.elements));
+      shape.elements.append_range(known.value_or(Extents{computed}));
       shape.type = known ? constant_behind(model_, index_, part)->listed.type() : shape.type;
     }
   }

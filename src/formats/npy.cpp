@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <list>
+#include <utility>
 
 #include "base/element.h"
 #include "base/files.h"
@@ -120,7 +121,7 @@ void write_npy(AtomicFile& file, const Tensor& given) {
 
 }  // namespace
 
-const char* numpy_name(DataType type) { return numpy_names.at(static_cast<std::size_t>(type)); }
+const char* numpy_name(DataType type) { return numpy_names.at(std::to_underlying(type)); }
 
 DataType type_named(std::string_view name) {
   const auto* const found = std::ranges::find(numpy_names, name);

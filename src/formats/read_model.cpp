@@ -46,8 +46,7 @@ bool is_text(std::string_view bytes) {
 /// A data shard is bare numbers, so only its name, `PREFIX.data-00000-of-00001`, can tell.
 void refuse_checkpoint(std::string_view bytes, const std::filesystem::path& path) {
   const std::string extension = path.extension().string();
-  const bool is_shard =
-      extension.starts_with(".data-") && extension.find("-of-") != std::string::npos;
+  const bool is_shard = extension.starts_with(".data-") && extension.contains("-of-");
   if (is_shard || ends_as_table(bytes)) {
     throw error("it is {} of a TensorFlow checkpoint, which holds weights but no graph",
                 is_shard ? "a data shard" : "the index")

@@ -422,7 +422,7 @@ std::vector<std::string> default_outputs(const ModelGraph& model) {
 
 bool is_native_op(Dialect dialect, std::string_view op) {
   return importers_of(dialect).contains(op) || op == "Placeholder" ||
-         std::ranges::count(control_flow_ops, op) != 0;
+         std::ranges::contains(control_flow_ops, op);
 }
 
 std::vector<std::string> supported_ops(Dialect dialect) {
@@ -431,7 +431,7 @@ std::vector<std::string> supported_ops(Dialect dialect) {
     names.push_back(entry.first);
   }
   if (dialect == Dialect::tensorflow) {
-    names.insert(names.end(), control_flow_ops.begin(), control_flow_ops.end());
+    names.append_range(control_flow_ops);
   } else {
     // The reader spells control flow with ops of its own.
     std::erase_if(names, [](const std::string& name) { return name.starts_with("tenon."); });

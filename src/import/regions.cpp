@@ -27,7 +27,7 @@ class Partition {
 };
 
 bool is_guarded_by(const Guards& guards, TensorReference selector) {
-  return std::ranges::find(guards, selector, &Guard::selector) != guards.end();
+  return std::ranges::contains(guards, selector, &Guard::selector);
 }
 
 }  // namespace
@@ -182,7 +182,7 @@ void Regions::find_guards(References roots) {
     for (const std::string& name : model_.nodes[tensor.node].controls) {
       // A control input waits for a node, whichever of its results exist: port -1.
       if (const std::optional<TensorReference> control = index_.find(name)) {
-        const bool names_port = name.find(':') != std::string::npos || is_given_(*control);
+        const bool names_port = name.contains(':') || is_given_(*control);
         visit.predecessors.push_back({control->node, names_port ? control->port : -1});
       }
     }

@@ -44,7 +44,7 @@ Seen look_at(const std::string& name, const std::vector<Value>& results) {
     const Node& node = *pending.back().node;
     pending.pop_back();
     if (node.sources == Sources{name} && visited.insert(&node).second) {
-      pending.insert(pending.end(), node.operands.begin(), node.operands.end());
+      pending.append_range(node.operands);
       if (const std::optional<Shape> factors = multiply_adds(node)) {
         seen.products.push_back(*factors);
       }

@@ -154,7 +154,7 @@ bool is_bound(const Op& op) {
 
 void merge_sources(Sources& sources, const Sources& more) {
   for (const std::string& name : more) {
-    if (sources.size() < max_sources && std::ranges::find(sources, name) == sources.end()) {
+    if (sources.size() < max_sources && !std::ranges::contains(sources, name)) {
       sources.push_back(name);
     }
   }

@@ -158,7 +158,7 @@ IndexMap IndexMap::then(const IndexMap& inner) const {
 }
 
 void IndexMap::require(const Expr& guard) {
-  if (!provably_nonnegative(guard) && std::ranges::find(guards, guard) == guards.end()) {
+  if (!provably_nonnegative(guard) && !std::ranges::contains(guards, guard)) {
     guards.push_back(guard);
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "ir/graph.h"
 
@@ -138,7 +139,7 @@ int AxisRoles::axis_of(char role) const {
 std::vector<int> AxisRoles::spatial_axes() const {
   std::vector<int> axes;
   for (const char role : spatial_letters) {
-    if (letters.find(role) != std::string::npos) {
+    if (letters.contains(role)) {
       axes.push_back(axis_of(role));
     }
   }
@@ -428,7 +429,7 @@ TensorType Update::infer(const Types& operands) {
 
 std::string_view name_of(NormalizeKind kind) {
   constexpr std::array<std::string_view, 3> names{"softmax", "log_softmax", "standardize"};
-  return names.at(static_cast<std::size_t>(kind));
+  return names.at(std::to_underlying(kind));
 }
 
 std::string_view name_of(const Op& op) {

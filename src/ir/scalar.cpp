@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "base/scalar_math.h"
 
@@ -60,7 +61,7 @@ double extreme(DataType type, int sign) {
 }  // namespace
 
 const ScalarSignature& signature_of(ScalarFunction function) {
-  return signatures.at(static_cast<std::size_t>(function));
+  return signatures.at(std::to_underlying(function));
 }
 
 std::optional<ScalarFunction> scalar_function_named(std::string_view name) {

@@ -13,7 +13,7 @@ using Kind = Instruction::Kind;
 void collect_buffers(const Program& program, bool stores, std::vector<int>& buffers) {
   for (const Instruction& instruction : program.instructions) {
     const bool wanted = stores ? instruction.kind == Kind::store : instruction.reads_memory();
-    if (wanted && std::ranges::find(buffers, instruction.buffer) == buffers.end()) {
+    if (wanted && !std::ranges::contains(buffers, instruction.buffer)) {
       buffers.push_back(instruction.buffer);
     }
   }

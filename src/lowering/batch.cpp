@@ -67,7 +67,7 @@ class BatchAnalysis {
     const InStep operands = operands_in_step(kernel, examples_);
     const std::vector<int> mixed = mixing_buffers(kernel.result);
     kernel.follows_batch = operands && std::ranges::none_of(kernel.writes(), [&](int buffer) {
-                             return wanted_whole_[buffer] || std::ranges::count(mixed, buffer) != 0;
+                             return wanted_whole_[buffer] || std::ranges::contains(mixed, buffer);
                            });
     if (!operands || !kernel.follows_batch) {
       want_whole(kernel.reads());
@@ -76,7 +76,7 @@ class BatchAnalysis {
     want_whole(mixed);
     for (int number = 0; number < count_of(kernel.operands); ++number) {
       const Program& operand = kernel.operands[number];
-      const bool in_step = std::ranges::count(*operands, number) != 0;
+      const bool in_step = std::ranges::contains(*operands, number);
       want_whole(in_step ? mixing_buffers(operand) : buffers_of(operand));
     }
   }

@@ -160,7 +160,7 @@ class GraphLowering {
         return is_done_in_place(*reader) && reader->operands[2] != node->value();
       };
       const auto& readers = readers_[node->value()];
-      if (node->as<Update>() != nullptr && std::ranges::count(readers, nullptr) == 0 &&
+      if (node->as<Update>() != nullptr && !std::ranges::contains(readers, nullptr) &&
           std::ranges::all_of(readers, writes_on)) {
         in_place_.insert(node.get());
       }
@@ -219,7 +219,7 @@ class GraphLowering {
     for (const Value argument : piece_->arguments()) {
       edges.push_back(buffers_.at(argument));
     }
-    edges.insert(edges.end(), stored_to_.begin(), stored_to_.end());
+    edges.append_range(stored_to_);
     if (!stored_.empty()) {
       assembly_.append(lower_straight_(*piece_->returning(stored_)), edges);
     }
@@ -326,7 +326,7 @@ class GraphLowering {
       const auto number =
           std::min(place(*op.then_branch, inputs), place(*op.else_branch, other_inputs));
       const bool stays = number < count_of(inputs) && entry.arguments[number].is_expendable &&
-                         std::ranges::count(targets, entry.arguments[number].buffer) == 0;
+                         !std::ranges::contains(targets, entry.arguments[number].buffer);
       targets.push_back(stays ? entry.arguments[number].buffer
                               : assembly_.add_buffer(entry.node->results[port]));
       buffers_[{entry.node, port}] = targets.back();

@@ -118,18 +118,18 @@ Form reduce_form(const Node& node, const Reduce& reduce, const AxisOrder& order)
   AxisOrder reduced;
   AxisOrder inner;
   for (const int axis : order) {
-    if (shape[axis] == 1 || std::ranges::find(reduce.axes, axis) == reduce.axes.end()) {
+    if (shape[axis] == 1 || !std::ranges::contains(reduce.axes, axis)) {
       inner.push_back(axis);
       continue;
     }
-    outer.insert(outer.end(), inner.begin(), inner.end());
+    outer.append_range(inner);
     inner.clear();
     reduced.push_back(axis);
   }
   const auto count = [&](const AxisOrder& axes) { return element_count(permuted(shape, axes)); };
   AxisOrder all = outer;
-  all.insert(all.end(), reduced.begin(), reduced.end());
-  all.insert(all.end(), inner.begin(), inner.end());
+  all.append_range(reduced);
+  all.append_range(inner);
   return {
       Reduction{reduce.combine},
       {{regroup({count(outer), count(reduced), count(inner)}, shape, all), OperandUse::streamed}},

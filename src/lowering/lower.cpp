@@ -29,7 +29,7 @@ Program as_three_axes(Program program) {
   const auto complexity_with = [&](int64_t extent) {
     Extents shape = outer;
     shape.push_back(extent);
-    shape.insert(shape.end(), merged.begin(), merged.end());
+    shape.append_range(merged);
     return program.reshaped(shape).complexity();
   };
   while (merged.size() < 2) {

@@ -66,7 +66,7 @@ bool uses_huge_number(const Program& program) {
   using F = ScalarFunction;
   constexpr std::array passes_on{F::add, F::sub, F::mul, F::select};
   return std::ranges::any_of(program.instructions, [&](const Instruction& step) {
-    return step.kind == Kind::apply && std::ranges::count(passes_on, step.function) != 0 &&
+    return step.kind == Kind::apply && std::ranges::contains(passes_on, step.function) &&
            std::ranges::any_of(step.operands, is_huge);
   });
 }

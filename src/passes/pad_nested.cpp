@@ -97,8 +97,7 @@ std::vector<Size> local_capacities(Padding& padding, const std::vector<PaddedGra
     for (const Size& size : padded.sizes) {
       if (size.capacity && outer.contains(size.symbol)) {
         padding.bound(Expr::symbol(size.symbol));
-      } else if (size.capacity &&
-                 std::ranges::find(locals, size.symbol, &Size::symbol) == locals.end()) {
+      } else if (size.capacity && !std::ranges::contains(locals, size.symbol, &Size::symbol)) {
         locals.push_back(size);
       }
     }
@@ -110,7 +109,7 @@ std::vector<Size> local_capacities(Padding& padding, const std::vector<PaddedGra
 Values add_loop(Builder& builder, Padding& padding, const std::vector<PaddedGraph>& graphs,
                 Values state, const std::vector<Size>& locals) {
   for (const Size& size : graphs.front().sizes) {
-    if (std::ranges::find(locals, size.symbol, &Size::symbol) != locals.end()) {
+    if (std::ranges::contains(locals, size.symbol, &Size::symbol)) {
       throw error("the size '{}' has no upper bound, which it needs within a loop's condition",
                   size.symbol)
           .hint("limit it with a minimum");

@@ -72,7 +72,7 @@ Values prune_if(Builder& builder, const If& op, const Values& operands, std::vec
       used[port] = false;
     }
   }
-  if (std::ranges::count(used, true) == 0) {
+  if (!std::ranges::contains(used, true)) {
     return results;
   }
   const Values then_results = chosen_of(op.then_branch->output_values(), used);
@@ -97,7 +97,7 @@ Values prune_loop(Builder& builder, const Loop& op, const Values& operands,
   for (std::size_t number = 0; number < used.size(); ++number) {
     used[number] = used[number] && !invariant[number];
   }
-  if (std::ranges::count(used, true) == 0) {
+  if (!std::ranges::contains(used, true)) {
     return operands;
   }
   const Narrowing narrowing(operands, with_needed_state(op, used), invariant);

@@ -1,5 +1,6 @@
 // A verification as text and as JSON.
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -20,7 +21,7 @@ std::string_view comparison_of(const TensorCheck& check) {
 
 std::string_view name_of(Fault::Cause cause) {
   constexpr std::array names{"import", "pass", "tactic", "precision", "lowering", "unknown"};
-  return names.at(static_cast<std::size_t>(cause));
+  return names.at(std::to_underlying(cause));
 }
 
 std::string Verification::text() const {

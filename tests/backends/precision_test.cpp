@@ -134,7 +134,7 @@ TEST_F(CheckedPrecision, SaysWhenItsInputIsSynthetic) {
   add_layer("only");
   options_.samples.clear();
   const PrecisionReport report = build_in(Precision::fp16).precision_report();
-  EXPECT_EQ(report.text().find("with synthetic input for x") != std::string::npos, has_halves());
+  EXPECT_EQ(report.text().contains("with synthetic input for x"), has_halves());
 }
 
 TEST_F(CheckedPrecision, EverySampleCounts) {

@@ -124,19 +124,19 @@ class Page : public Command {
 TEST_F(Page, NamesStayText) {
   folder().write("named.pbtxt", convolution + tf::node(name_, "Mystery", {"layer/relu"}));
   const std::string page = drawn("named.pbtxt", "myst");
-  EXPECT_TRUE(page.find(shown_ + "</text>") != std::string::npos);
-  EXPECT_TRUE(page.find(">Conv2D f32[$x_0, 4, 6, 6]</text>") != std::string::npos);
-  EXPECT_TRUE(page.find("<h2>1 found</h2>") != std::string::npos);
-  EXPECT_TRUE(page.find("<img") == std::string::npos);
+  EXPECT_TRUE(page.contains(shown_ + "</text>"));
+  EXPECT_TRUE(page.contains(">Conv2D f32[$x_0, 4, 6, 6]</text>"));
+  EXPECT_TRUE(page.contains("<h2>1 found</h2>"));
+  EXPECT_FALSE(page.contains("<img"));
 }
 
 TEST_F(Page, ShowsAnEnginesPrecisionReport) {
   folder().write("named.pbtxt", convolution + tf::node(name_, "Neg", {"layer/relu"}));
   ASSERT_EQ(run_on_cpu("build named.pbtxt -o named.tenon --tune 0 --precision int8").status, 0);
   const std::string page = drawn("named.tenon", "");
-  EXPECT_TRUE(page.find("\"report\">int8 was checked against fp32") != std::string::npos);
-  EXPECT_TRUE(page.find(shown_ + ": error") != std::string::npos);
-  EXPECT_TRUE(page.find("<img") == std::string::npos);
+  EXPECT_TRUE(page.contains("\"report\">int8 was checked against fp32"));
+  EXPECT_TRUE(page.contains(shown_ + ": error"));
+  EXPECT_FALSE(page.contains("<img"));
 }
 
 }  // namespace

@@ -101,9 +101,7 @@ TEST_F(SavedEngine, OutlivesASaveOverItThatFailsOrIsKilled) {
     const rlimit no_core{0, 0};
     setrlimit(RLIMIT_FSIZE, &limit);
     setrlimit(RLIMIT_CORE, &no_core);
-    std::_Exit(error_of([&] { engine.save(path()); }).find("cannot write it") != std::string::npos
-                   ? 7
-                   : 0);
+    std::_Exit(error_of([&] { engine.save(path()); }).contains("cannot write it") ? 7 : 0);
   };
   EXPECT_EXIT(save_cut_short(SIG_IGN), ::testing::ExitedWithCode(7), "");
   EXPECT_EQ(folder().names().size(), 1);

@@ -143,7 +143,7 @@ class Chain {
     const Extents regrouped =
         random_.factors(product(std::span(array_.shape).subspan(axis)), random_.between(1, 3));
     Shape shape(value_.shape().begin(), value_.shape().begin() + axis);
-    shape.insert(shape.end(), regrouped.begin(), regrouped.end());
+    shape.append_range(regrouped);
     shape[axis + random_.below(count_of(regrouped))] = -1;
     value_ = reshape(builder_, value_, shape);
     array_.shape.resize(axis);

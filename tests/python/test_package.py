@@ -52,7 +52,7 @@ def test_another_project_finds_the_installed_library(tmp_path):
     output_of("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "prefix")
     prefix = (tmp_path / "prefix").rename(tmp_path / "moved")
     (tmp_path / "CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.25)
+        cmake_minimum_required(VERSION 4.4)
         project(Outside CXX)
         find_package(Tenon {tenon.__version__} REQUIRED)
         add_executable(classify {DIGITS}/classify.cpp)

@@ -9,6 +9,7 @@ import pytest
 from conftest import DEVICE, DIGITS
 
 import tenon
+from tenon.compat._calibration import IInt8Calibrator, read_samples
 
 RANDOM = np.random.default_rng(0)
 X = np.float32(RANDOM.uniform(-1, 2, (64, 32)))
@@ -125,3 +126,14 @@ def test_the_command_reads_a_folder_of_samples(tmp_path, images):
     refusal = subprocess.run([*command, "--samples", tmp_path / "none"], capture_output=True)
     assert refusal.returncode == 1
     assert b"cannot read the samples" in refusal.stderr
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="reads a GPU's memory")
+def test_an_old_calibrators_batches_come_from_the_gpu():
+    batch = pytest.importorskip("torch").tensor(X[:2]).cuda()
+    addresses = iter([[batch.data_ptr()], None])
+    calibrator = IInt8Calibrator()
+    calibrator.get_batch_size = lambda: 2
+    calibrator.get_batch = lambda _: next(addresses)
+    samples = read_samples(calibrator, {"x": ((32,), "float32")})
+    np.testing.assert_array_equal([sample["x"] for sample in samples], X[:2, None], strict=True)

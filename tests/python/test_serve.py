@@ -48,7 +48,7 @@ def test_the_command_serves_a_file_with_a_plugin(tmp_path):
     library, path = tmp_path / "libsplit.so", tmp_path / "split.tenon"
     output_of(
         "c++",
-        "-std=c++20",
+        "-std=c++23",
         "-shared",
         "-fPIC",
         f"-I{ROOT}/include",

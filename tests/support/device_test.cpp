@@ -119,13 +119,13 @@ void DeviceTest::expect_right_in(Precision precision, const std::vector<Value>& 
 }
 
 bool DeviceTest::has_kernel(std::string_view words) const {
-  return std::ranges::any_of(
-      kernels_, [&](const auto& kernel) { return kernel.first.find(words) != std::string::npos; });
+  return std::ranges::any_of(kernels_,
+                             [&](const auto& kernel) { return kernel.first.contains(words); });
 }
 
 bool DeviceTest::has_only_the_general_tactic(std::string_view words) const {
   return std::ranges::any_of(kernels_, [&](const auto& kernel) {
-    return kernel.first.find(words) != std::string::npos && kernel.second == 1;
+    return kernel.first.contains(words) && kernel.second == 1;
   });
 }
 

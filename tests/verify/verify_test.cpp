@@ -1,6 +1,7 @@
 // Faults are planted in a pass or on a device, and `verify` must name them.
 #include "tenon/verify.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/cpu/cpu_backend.h"
@@ -70,7 +71,7 @@ class FlawedWorkbench : public Workbench {
     const int buffer = kernel.writes().front();
     const Tensor before = read(buffer);
     real_->run(candidate);
-    if (std::ranges::count(kernel.sources, flaw_.source) == 0 ||
+    if (!std::ranges::contains(kernel.sources, flaw_.source) ||
         (candidate.tactic == general_tactic && !flaw_.is_general)) {
       return;
     }

@@ -365,8 +365,8 @@ std::optional<Ending> TileProgram::as_ending(const Tile& tile, Addresses buffers
   for (int number = 0; ending && number < count_of(ending_steps_); ++number) {
     const Step& access = steps_[ending_steps_[number]];
     auto* const start = reinterpret_cast<float*>(buffers[access.instruction.buffer]);
-    (number == 0 ? ending->result : ending->addends.at(number - 1)) = {
-        start + access.offset.at_row(tile, 0), access.offset.row_stride()};
+    Plane& plane = number == 0 ? ending->result : ending->addends.at(number - 1);
+    plane = {start + access.offset.at_row(tile, 0), access.offset.row_stride()};
   }
   return ending;
 }

@@ -221,7 +221,7 @@ class CpuWorkbench : public Workbench {
 
   void keep_only(std::span<const Candidate> candidates) override {
     std::erase_if(routines_, [&](const auto& entry) {
-      return std::ranges::find(candidates, entry.first) == candidates.end();
+      return !std::ranges::contains(candidates, entry.first);
     });
   }
 

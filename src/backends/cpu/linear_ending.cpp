@@ -158,7 +158,7 @@ std::optional<LinearEnding> LinearEnding::of(const Simd& simd, const Schedule& s
     return std::nullopt;
   }
   bool has_sums =
-      std::ranges::count(program.instructions, Kind::accumulator, &Instruction::kind) > 0;
+      std::ranges::contains(program.instructions, Kind::accumulator, &Instruction::kind);
   const Instruction* loaded_sums = nullptr;
   std::vector<Line> lines;
   for (const Instruction& step :

@@ -17,7 +17,7 @@ inline int64_t element_bytes(DataType type) {
     }
     return all;
   }();
-  return sizes[static_cast<std::size_t>(type)];
+  return sizes[std::to_underlying(type)];
 }
 
 /// One step that has an offset or guards, on one tile. It takes the quickest way that those allow.

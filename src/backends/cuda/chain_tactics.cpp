@@ -123,7 +123,7 @@ class ChainPlanner {
       }
     }
     keep_cheapest(ways, 2);
-    configs.insert(configs.end(), ways.begin(), ways.end());
+    configs.append_range(ways);
   }
 
   /// Nothing if the configuration cannot run.

@@ -46,7 +46,7 @@ OpaqueTensorMap encode(const TensorMap& map, void* buffer) {
 template <typename T>
 void append(std::vector<void*>& words, const T& value) {
   const auto copy = std::bit_cast<std::array<void*, sizeof value / sizeof(void*)>>(value);
-  words.insert(words.end(), copy.begin(), copy.end());
+  words.append_range(copy);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 namespace tenon::cuda {
 namespace {
@@ -21,7 +22,7 @@ std::string function_name(ScalarFunction function, DataType type, DataType facto
   using F = ScalarFunction;
   constexpr std::array has_fast_form{F::exp, F::sigmoid, F::tanh, F::erf, F::min, F::max};
   const bool fast = factors != DataType::f32 && compute_type(type) == DataType::f32 &&
-                    std::ranges::count(has_fast_form, function) != 0;
+                    std::ranges::contains(has_fast_form, function);
   return fmt::format("{}::{}", fast ? "fast" : "scalar", name_of(function));
 }
 
@@ -291,7 +292,7 @@ std::string_view type_name(DataType type) {
       "Half", "BFloat16",  "float",         "double",         "signed char", "short",
       "int",  "long long", "unsigned char", "unsigned short", "unsigned",    "unsigned long long",
       "bool"};
-  return names.at(static_cast<std::size_t>(type));
+  return names.at(std::to_underlying(type));
 }
 
 std::string_view real_type_name(DataType type) {

@@ -99,7 +99,7 @@ class PatchPlanner {
       }
     }
     keep_cheapest(ways, 2);
-    configs.insert(configs.end(), ways.begin(), ways.end());
+    configs.append_range(ways);
   }
 
   bool can_run(const PatchConfig& config) const {

@@ -32,7 +32,7 @@ bool goes_directly(const void* address, std::size_t bytes) {
 
 bool is_read(const Schedule& schedule, int buffer) {
   return std::ranges::any_of(schedule.kernels, [&](const Kernel& kernel) {
-    return std::ranges::count(kernel.reads(), buffer) != 0;
+    return std::ranges::contains(kernel.reads(), buffer);
   });
 }
 

@@ -96,7 +96,7 @@ std::vector<CudaTactic> stencil_tactics(const Job& job, const Stencil& problem) 
   const Program& image = job.kernel.operands[0];
   // A gather loads as it finishes, which it would do for padding too.
   const bool gathers =
-      std::ranges::count(image.instructions, Instruction::Kind::gather, &Instruction::kind) != 0;
+      std::ranges::contains(image.instructions, Instruction::Kind::gather, &Instruction::kind);
   if (image.type() != DataType::f32 || !problem.sweep.is_planar() || !fits_in_int(problem.sweep) ||
       gathers) {
     return {};

@@ -16,7 +16,7 @@ Sources names_of(Value value, const Node& layer) {
   Sources names;
   std::ranges::copy_if(
       value.node->sources | std::views::reverse, std::back_inserter(names),
-      [&](const std::string& name) { return std::ranges::count(layer.sources, name) == 0; });
+      [&](const std::string& name) { return !std::ranges::contains(layer.sources, name); });
   return names;
 }
 

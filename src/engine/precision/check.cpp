@@ -236,7 +236,7 @@ class Checker {
         leave_int8(layers[number], "int8 measured no faster");
       }
     }
-    if (std::ranges::count(faster, false) > 0) {
+    if (std::ranges::contains(faster, false)) {
       errors_ = trials_.errors_of(with_grids(grids_), narrowing_);
     }
   }

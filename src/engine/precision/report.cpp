@@ -35,7 +35,7 @@ std::string PrecisionReport::text() const {
   for (const std::string& verdict : verdicts) {
     lines.push_back(fmt::format("  {}: {}", fmt::join(nodes.at(verdict), ", "), verdict));
   }
-  lines.insert(lines.end(), notes.begin(), notes.end());
+  lines.append_range(notes);
   return fmt::to_string(fmt::join(lines, "\n"));
 }
 

@@ -56,8 +56,8 @@ int64_t entry_of(const ModelNode& node, std::string_view list, std::size_t numbe
   return entries != nullptr ? (*entries)[number] : 0;
 }
 
-const NestedGraph& graph_of(const NestedNode& nested, const std::string& attribute,
-                            std::size_t inputs, std::size_t outputs) {
+const NestedGraph& graph_of(const NestedNode& nested, const char* attribute, std::size_t inputs,
+                            std::size_t outputs) {
   const auto found = nested.graphs.find(attribute);
   if (found == nested.graphs.end()) {
     throw error("it lacks the graph '{}'", attribute);
@@ -250,7 +250,7 @@ class Flattener {
     if (function == functions_.end()) {
       return std::nullopt;
     }
-    if (std::ranges::count(callers_, op) > 0 || scope.depth > max_depth) {
+    if (std::ranges::contains(callers_, op) || scope.depth > max_depth) {
       throw error("the function {} calls itself, or calls nest more than {} deep", op, max_depth);
     }
     Attributes attributes = nested.node.attributes;
@@ -296,9 +296,9 @@ class Flattener {
     Scope body = scope.inner(node);
     body.is_loop = true;
     Names initial{add_constant(body, Tensor(DataType::i64, {})), steps.goes_on};
-    initial.insert(initial.end(), steps.state.begin(), steps.state.end());
+    initial.append_range(steps.state);
     const std::size_t first_array = initial.size();
-    initial.insert(initial.end(), arrays.begin(), arrays.end());
+    initial.append_range(arrays);
     Names merges;
     for (const std::string& value : initial) {
       merges.push_back(add(body, "Merge", {add(body, "Enter", {value})}));

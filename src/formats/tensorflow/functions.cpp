@@ -137,7 +137,7 @@ class Inliner {
 
  private:
   bool can_inline(const std::string& function) const {
-    return library_.contains(function) && std::ranges::count(callers_, function) == 0;
+    return library_.contains(function) && !std::ranges::contains(callers_, function);
   }
 
   std::string unused_name(std::string name) {

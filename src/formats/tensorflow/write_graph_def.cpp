@@ -236,7 +236,7 @@ void write_node(const ModelNode& node, NodeMessage& message) {
       entry.set_key(fmt::format("{}{}", name.starts_with("tenon.") ? "_" : "", name));
       write_attribute(value, *entry.mutable_value());
       const auto* const quantized = node.find_attribute<Names>(quantized_attributes);
-      if (quantized != nullptr && std::ranges::count(*quantized, name) != 0) {
+      if (quantized != nullptr && std::ranges::contains(*quantized, name)) {
         requantize(*entry.mutable_value());
       }
     }

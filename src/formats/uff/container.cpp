@@ -325,8 +325,8 @@ void keep_what_outputs_need(ModelGraph& model) {
   bool needs_controls = false;
   for (std::size_t number = 0; number < read.size(); ++number) {
     const ModelNode& node = model.nodes[number];
-    needs_controls |= read[number] && (node.op.find("Switch") != std::string::npos ||
-                                       node.attributes.contains(restored_variable));
+    needs_controls |=
+        read[number] && (node.op.contains("Switch") || node.attributes.contains(restored_variable));
   }
   keep_nodes(model, needs_controls ? needed_for(model, index, model.outputs, true) : read);
   for (ModelNode& node : model.nodes) {
@@ -338,7 +338,7 @@ void keep_what_outputs_need(ModelGraph& model) {
 
 bool starts_as_uff(std::string_view bytes, Encoding encoding) {
   if (encoding == Encoding::text) {
-    return bytes.substr(0, 4096).find("\ndescriptor_core_version") != std::string_view::npos;
+    return bytes.substr(0, 4096).contains("\ndescriptor_core_version");
   }
   // Version 1, and the same for the core ops.
   return bytes.starts_with("\x08\x01\x10");

@@ -202,7 +202,7 @@ class Translator {
   // NOLINTBEGIN(readability-convert-member-functions-to-static): the table holds members
   void mark_output(ModelNode& node, const ModelNode&) {
     for (const std::string& output : node.inputs) {
-      if (std::ranges::count(model_.outputs, output) == 0) {
+      if (!std::ranges::contains(model_.outputs, output)) {
         model_.outputs.push_back(output);
       }
     }
@@ -268,7 +268,7 @@ class Translator {
   /// For TensorRT a 0 copied the input's extent, and no file of its time means an empty tensor.
   void reshape(ModelNode& node, const ModelNode&) {
     const Extents target = integers_behind(model_, index_, node.inputs[1]).value_or(Extents{});
-    if (!is_lossy_ || std::ranges::count(target, 0) == 0) {
+    if (!is_lossy_ || !std::ranges::contains(target, 0)) {
       return;
     }
     Extents axes;

@@ -13,7 +13,7 @@ namespace tenon {
 std::string read_choice(const NodeReader& node, std::string_view name,
                         std::initializer_list<std::string_view> words) {
   std::string word = node.attribute_or(name, std::string(*words.begin()));
-  if (std::ranges::find(words, word) == words.end()) {
+  if (!std::ranges::contains(words, word)) {
     throw error("{} is '{}'; expected one of {}", name, word, fmt::join(words, ", "));
   }
   return word;

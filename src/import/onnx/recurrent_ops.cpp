@@ -22,7 +22,7 @@ struct ActivationKind {
   Formula (*apply)(Formula x, double alpha, double beta);
 };
 
-const ActivationKind& activation_named(std::string name) {
+ActivationKind activation_named(std::string name) {
   static const std::map<std::string, ActivationKind> kinds{
       {"affine", {{1, 0}, [](Formula x, double alpha, double beta) { return x * alpha + beta; }}},
       {"elu", {{1}, [](Formula x, double alpha, double) { return elu(x, alpha); }}},
@@ -61,7 +61,7 @@ std::vector<Activation> read_activations(const NodeReader& node,
                     node.attribute_or<std::vector<double>>("activation_beta", {})};
   std::vector<Activation> activations;
   for (const std::string& name : names) {
-    const ActivationKind& kind = activation_named(name);
+    const ActivationKind kind = activation_named(name);
     std::array<double, 2> values{};
     for (std::size_t number = 0; number < kind.parameters.size(); ++number) {
       std::vector<double>& rest = listed.at(number);

@@ -136,7 +136,7 @@ class Adapter {
     } else if (op == "NMS_TRT" || op == "NMSDynamic_TRT") {
       const auto* const order = node.find_attribute<Extents>("inputOrder");
       for (int number = 0; number < count_of(node.inputs); ++number) {
-        if (order != nullptr ? std::ranges::count(*order, number) == 0 : number > 2) {
+        if (order != nullptr ? !std::ranges::contains(*order, number) : number > 2) {
           node.inputs[number].clear();
         }
       }

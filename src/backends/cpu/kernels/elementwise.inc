@@ -276,8 +276,8 @@ HWY_INLINE void end_block(V (&sums)[rows][vectors], const Ending& ending, int64_
 void chain(const Chain& chain, const Plane* operands, Plane result, int64_t rows, int64_t columns) {
   constexpr int ends = static_cast<int>(Chain::End::gelu) + 1;
   static constexpr auto loops = []<int... number>(std::integer_sequence<int, number...>) {
-    return std::array{run_chain < number / ends / 3 != 0, number / ends % 3,
-                      Chain::End{number % ends} > ...};
+    return std::array{
+        run_chain<number / ends / 3 != 0, number / ends % 3, Chain::End{number % ends}>...};
   }(std::make_integer_sequence<int, 2 * 3 * ends>{});
   const int number = ((chain.scales ? 3 : 0) + chain.addends) * ends + static_cast<int>(chain.end);
   loops[number](chain, operands, result, rows, columns);

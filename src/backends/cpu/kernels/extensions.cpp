@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #if defined(__x86_64__)
 #include <asm/prctl.h>
@@ -173,7 +174,7 @@ bool has_extension(Extension extension) {
                       leaves[1].eax & bit_AVX512BF16, leaves[0].edx >> 25 & 1,
                       leaves[0].edx >> 22 & 1,        0U};
   }();
-  return present.at(static_cast<std::size_t>(extension)) != 0;
+  return present.at(std::to_underlying(extension)) != 0;
 #else
   return extension == Extension::arm_dot_product && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #endif
