@@ -1,6 +1,6 @@
 // Defines a network op by op: it measures vertical edges in an image of any size.
-#include <cstdio>
 #include <exception>
+#include <print>
 
 #include "tenon/tenon.h"
 
@@ -23,13 +23,13 @@ int main() {
                                                                  1, 1, 1, 0, 0, 0,  //
                                                                  1, 1, 1, 0, 0, 0});
     const tenon::NamedTensors outputs = build_edge_detector().run({{"image", image}});
-    std::printf("edges:");
+    std::print("edges:");
     for (const float strength : outputs.at("edges").values<float>()) {
-      std::printf(" %.1f", strength);
+      std::print(" {:.1f}", strength);
     }
-    std::printf("\n");
+    std::println();
   } catch (const std::exception& failure) {
-    std::fprintf(stderr, "error: %s\n", failure.what());
+    std::println(stderr, "error: {}", failure.what());
     return 1;
   }
 }

@@ -262,7 +262,7 @@ def batched_suppression(draw: Draw) -> Node:
         "BatchedNMSDynamic_TRT" if is_dynamic else "BatchedNMS_TRT",
         rule.fields | thresholds | {"clipBoxes": clips},
         [boxes, scores[..., None] if draw.flag() else scores],
-        [counts, chosen, rows[..., 1], rows[..., 0]],
+        [np.asarray(counts), chosen, rows[..., 1], rows[..., 0]],
     )
 
 
@@ -402,7 +402,7 @@ def pyramid_align(draw: Draw) -> Node:
         box, own = boxes[image, number], sides[image, number]
         level = sum(np.prod(own) > (224 / 1024) ** 2 / 8 * factor for factor in (1, 4, 16))
         if box.min() >= 0 and box.max() <= 1 and own.min() > 0:
-            crops[image, number] = crop(maps[level][image], box, 3, 3)
+            crops[image, number] = crop(maps[int(level)][image], box, 3, 3)
     return Node("PyramidROIAlign_TRT", {"pooled_size": 3}, [boxes, *maps], [crops])
 
 

@@ -1,8 +1,8 @@
 // Compiles a trained TensorFlow model, and reads handwritten digits with it.
 #include <algorithm>
-#include <cstdio>
 #include <exception>
 #include <filesystem>
+#include <print>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -21,10 +21,10 @@ void draw(std::span<const float> pixels) {
     for (std::size_t number = 0; number < shown; ++number) {
       for (const float pixel : pixels.subspan((number * side + row) * side, side)) {
         const char shade = shades[static_cast<std::size_t>(pixel) / 4];
-        std::printf("%c%c", shade, shade);
+        std::print("{0}{0}", shade);
       }
     }
-    std::printf("\n");
+    std::println();
   }
 }
 
@@ -49,12 +49,12 @@ void classify(const std::filesystem::path& folder) {
     const auto answer = std::ranges::max_element(probabilities) - probabilities.begin();
     right += answer == labels[number] ? 1 : 0;
     if (number < shown) {
-      std::printf("   %td (%5.1f%%)   ", answer, 100 * probabilities[answer]);
+      std::print("   {} ({:5.1f}%)   ", answer, 100 * probabilities[answer]);
     }
   }
-  std::printf("\n\n%d of %zu held-out digits are right\n", right, labels.size());
-  std::printf("%.1f us a digit, on %s\n", context.benchmark().host_to_host_us,
-              engine.device_name().c_str());
+  std::println("\n\n{} of {} held-out digits are right", right, labels.size());
+  std::println("{:.1f} us a digit, on {}", context.benchmark().host_to_host_us,
+               engine.device_name());
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ int main(int count, char** words) {
   try {
     classify(count > 1 ? words[1] : "examples/digits");
   } catch (const std::exception& failure) {
-    std::fprintf(stderr, "error: %s\n", failure.what());
+    std::println(stderr, "error: {}", failure.what());
     return 1;
   }
 }

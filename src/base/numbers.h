@@ -55,7 +55,7 @@ int count_of(const Range& range) {
 /// 0, 1, ... `count` - 1.
 inline std::vector<int> first_integers(int count) {
   std::vector<int> integers(count);
-  std::iota(integers.begin(), integers.end(), 0);
+  std::ranges::iota(integers, 0);
   return integers;
 }
 

@@ -320,7 +320,7 @@ NamedTensors make_inputs(const Engine& engine, const Flags& flags) {
     }
   }
   NamedTensors inputs;
-  std::minstd_rand bits(1);
+  std::minstd_rand bits(1);  // NOLINT(bugprone-random-generator-seed): the same inputs every time
   for (const TensorInfo& info : infos) {
     const Extents shape = shape_to_run(info, flags, engine, inputs.size());
     const auto file = std::ranges::find_if(

@@ -66,7 +66,7 @@ class Contractor {
     const std::string left = among(term.labels, kept);
     const std::string summed = among(term.labels, kept, false);
     Extents axes(summed.size());
-    std::iota(axes.begin(), axes.end(), count_of(left));
+    std::ranges::iota(axes, count_of(left));
     return {reduce(builder_, ScalarFunction::add, arrange(term, left + summed), axes, false), left};
   }
 

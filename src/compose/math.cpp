@@ -116,7 +116,7 @@ Value mean(Builder& builder, Value input, const Extents& axes, bool keep_axes) {
 
 Extents axes_between(int first, int end) {
   Extents axes(std::max(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
+  std::ranges::iota(axes, first);
   return axes;
 }
 

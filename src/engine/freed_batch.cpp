@@ -88,12 +88,13 @@ struct Variation {
 constexpr std::array<Variation, 4> variations{{{0, 8}, {1, 8}, {0, -8}, {1, -8}}};
 
 /// The tensors of each variation, and last those of the plain run.
-using Trials = std::array<NamedTensors, variations.size() + 1>;
+using TrialInputs = std::array<NamedTensors, variations.size() + 1>;
 
-Trials make_inputs(const std::vector<TensorInfo>& inputs,
-                   const std::map<std::string, int64_t>& batches, const BuildOptions& options) {
-  Trials trials;
-  std::minstd_rand bits(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same verdict every time
+TrialInputs make_inputs(const std::vector<TensorInfo>& inputs,
+                        const std::map<std::string, int64_t>& batches,
+                        const BuildOptions& options) {
+  TrialInputs trials;
+  std::minstd_rand bits(1);  // NOLINT(bugprone-random-generator-seed): the same verdict every time
   for (const TensorInfo& input : inputs) {
     Extents shape = probe_shape(input, options);
     const bool is_freed = batches.contains(input.name) && !shape.empty();
@@ -115,7 +116,7 @@ Trials make_inputs(const std::vector<TensorInfo>& inputs,
   return trials;
 }
 
-Trials run_on_cpu(const Model& model, Trials trials, const BuildOptions& options) {
+TrialInputs run_on_cpu(const Model& model, TrialInputs trials, const BuildOptions& options) {
   BuildOptions quick;
   quick.device = Device::cpu();
   quick.threads = options.threads;
@@ -152,11 +153,11 @@ bool is_comparable(const Tensor& plain, const Tensor& varied) {
          std::ranges::all_of(varied.to_vector<float>(), [](float x) { return std::isfinite(x); });
 }
 
-bool keeps_examples_apart(const Trials& trials, const std::string& output) {
+bool keeps_examples_apart(const TrialInputs& trials, const std::string& output) {
   const Tensor& plain = trials.back().at(output);
   // The axes that may still be the batch's.
   std::vector<std::size_t> axes(plain.shape().size());
-  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::iota(axes, 0);
   for (std::size_t number = 0; number < variations.size(); ++number) {
     const Tensor& varied = trials[number].at(output);
     if (varied == plain || !is_comparable(plain, varied)) {
@@ -197,7 +198,7 @@ void require_separate_examples(const Model& model, const ModelGraph& graph,
   if (batches.empty()) {
     return;
   }
-  Trials trials;
+  TrialInputs trials;
   try {
     trials = run_on_cpu(with_open_batch(model, graph, options),
                         make_inputs(inputs, batches, options), options);

@@ -151,7 +151,7 @@ Tensor synthetic_input(const TensorInfo& input) {
     return filled(input.type, input.shape, 1);
   }
   Tensor noise(DataType::f32, input.shape);
-  std::minstd_rand bits(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same noise every time
+  std::minstd_rand bits(1);  // NOLINT(bugprone-random-generator-seed): the same noise every time
   std::uniform_real_distribution<float> draw(-1, 1);
   std::ranges::generate(noise.values<float>(), [&] { return draw(bits); });
   return noise.cast(input.type);

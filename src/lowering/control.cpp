@@ -415,7 +415,7 @@ Schedule lower_control(const Graph& graph, const LoweringTarget& target,
     arguments[number].buffer = number;
   }
   std::vector<int> outputs(graph.outputs().size());
-  std::iota(outputs.begin(), outputs.end(), count_of(arguments));
+  std::ranges::iota(outputs, count_of(arguments));
   GraphLowering(assembly, lower_straight, graph, arguments).run(outputs);
   return assembly.finish();
 }

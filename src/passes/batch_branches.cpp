@@ -112,7 +112,7 @@ class Batcher {
       return std::nullopt;
     }
     Extents order(all.value.rank());
-    std::iota(order.begin(), order.end(), 0);
+    std::ranges::iota(order, 0);
     std::rotate(order.begin(), order.begin() + 1, order.begin() + 1 + concat->axis);
     builder_.set_sources(node.sources);
     return reshape(builder_, transpose(builder_, all.value, order), node.shape());

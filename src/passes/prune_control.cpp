@@ -9,10 +9,10 @@ namespace tenon {
 namespace {
 
 /// Which of its operands a nested graph is still given, and what stands for the others.
-class Narrowing {
+class InterfacePruning {
  public:
   /// Only an operand that is `fixed` may be replaced by a constant, or by an equal operand.
-  Narrowing(Values operands, std::vector<bool> needed, const std::vector<bool>& fixed)
+  InterfacePruning(Values operands, std::vector<bool> needed, const std::vector<bool>& fixed)
       : operands_(std::move(operands)), needed_(std::move(needed)), kept_(needed_) {
     std::map<Value, int, ByIdentity> firsts;
     for (int number = 0; number < count_of(operands_); ++number) {
@@ -82,8 +82,8 @@ Values prune_if(Builder& builder, const If& op, const Values& operands, std::vec
   for (std::size_t number = 0; number < needed.size(); ++number) {
     needed[number] = needed[number] || also_needed[number];
   }
-  const Narrowing narrowing({operands.begin() + 1, operands.end()}, needed,
-                            std::vector(needed.size(), true));
+  const InterfacePruning narrowing({operands.begin() + 1, operands.end()}, needed,
+                                   std::vector(needed.size(), true));
   Values narrowed = narrowing.operands();
   narrowed.insert(narrowed.begin(), operands.front());
   const If pruned{narrowing.apply(*op.then_branch, then_results),
@@ -100,7 +100,7 @@ Values prune_loop(Builder& builder, const Loop& op, const Values& operands,
   if (!std::ranges::contains(used, true)) {
     return operands;
   }
-  const Narrowing narrowing(operands, with_needed_state(op, used), invariant);
+  const InterfacePruning narrowing(operands, with_needed_state(op, used), invariant);
   const Loop pruned{
       narrowing.apply(*op.condition, op.condition->output_values()),
       narrowing.apply(*op.body, chosen_of(op.body->output_values(), narrowing.kept()))};

@@ -24,7 +24,7 @@ constexpr int64_t max_merged_runs = 16;
 Value along_lines(Builder& builder, Value input, int axis,
                   const std::function<Value(Value)>& transform) {
   Extents order(input.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::swap(order[axis], order.back());
   const Value swapped = transpose(builder, input, order);
   const Value lines = transform(reshape(builder, swapped, {-1, swapped.shape().back()}));

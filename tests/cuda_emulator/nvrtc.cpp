@@ -85,8 +85,7 @@ int nvrtcCompileProgram(Program* program, int, const char* const*) {
       "-fno-exceptions -fno-strict-aliasing -fwrapv -fsanitize=alignment "
       "-fsanitize-undefined-trap-on-error -I. '-I" EMULATOR_SOURCES
       "' -include emulated_cuda.cuh kernel.cpp -o kernel.so -lm -lc 2>log";
-  const bool compiled =
-      std::system(command.c_str()) == 0;  // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+  const bool compiled = std::system(command.c_str()) == 0;
   program->log = read_file(fs::path(folder) / "log");
   const std::string library = read_file(fs::path(folder) / "kernel.so");
   const std::size_t length = library.size();

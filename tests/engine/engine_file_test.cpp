@@ -4,10 +4,6 @@
 
 #include <csignal>
 
-#include <sys/resource.h>
-
-#include <csignal>
-
 #include "support/engines.h"
 #include "support/errors.h"
 #include "support/networks.h"

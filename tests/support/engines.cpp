@@ -77,7 +77,7 @@ std::vector<Tensor> evaluate_as_onnx(const Graph& graph, const std::vector<Tenso
 
 Tensor counting(const Extents& shape) {
   Tensor tensor(DataType::f32, shape);
-  std::iota(tensor.values<float>().begin(), tensor.values<float>().end(), 0.0F);
+  std::ranges::iota(tensor.values<float>(), 0);
   return tensor;
 }
 

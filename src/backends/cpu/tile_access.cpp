@@ -232,7 +232,7 @@ void TileProgram::Access::load_lines(Plane positions, Plane result) const {
 
 /// Each row gathers from one line of memory, with a position for each column.
 void TileProgram::Access::pick_from_lines(Plane positions, Plane result) const {
-  const auto extent = static_cast<std::uint64_t>(step_.instruction.extent);
+  const int64_t extent = step_.instruction.extent;
   const int64_t stride = step_.instruction.stride;
   step_.offset.fill_column(tile_, work_[0]);
   with_element_type(step_.type, [&]<typename T>(T zero) {
@@ -240,7 +240,7 @@ void TileProgram::Access::pick_from_lines(Plane positions, Plane result) const {
       const T* const line = reinterpret_cast<T*>(memory_) + work_[0][row];
       const int64_t* const own = typed_row<int64_t>(positions, row);
       std::transform(own, own + tile_.columns, typed_row<T>(result, row), [=](int64_t position) {
-        return static_cast<std::uint64_t>(position) < extent ? line[position * stride] : zero;
+        return position >= 0 && position < extent ? line[position * stride] : zero;
       });
     }
   });

@@ -71,6 +71,7 @@ Device::Scope::Scope(const Device& device) {
   check(driver().push_context(device.context_), "enter its context");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has opened the driver
 Device::Scope::~Scope() {
   Handle left = nullptr;
   driver().pop_context(&left);

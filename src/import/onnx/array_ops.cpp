@@ -1,5 +1,6 @@
 // ONNX's ops that move elements or describe shapes.
 #include <algorithm>
+#include <ranges>
 
 #include "compose/indexing.h"
 #include "compose/sizes.h"
@@ -83,7 +84,7 @@ Value import_flatten(Builder& builder, const NodeReader& node) {
 
 Value import_transpose(Builder& builder, const NodeReader& node) {
   Extents reversed(node.input(0).rank());
-  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  std::ranges::iota(reversed | std::views::reverse, 0);
   return transpose(builder, node.input(0), node.attribute_or("perm", reversed));
 }
 

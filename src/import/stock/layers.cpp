@@ -262,7 +262,7 @@ Value channels_first(Builder& builder, const NodeReader& node, int input) {
     throw error("expected an image, found {}", image);
   }
   Extents order(image.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::rotate(order.begin() + 1, is_channels_last(node) ? order.end() - 1 : order.end(),
               order.end());
   return transpose(builder, image, order);
@@ -270,7 +270,7 @@ Value channels_first(Builder& builder, const NodeReader& node, int input) {
 
 Value in_author_order(Builder& builder, const NodeReader& node, Value image) {
   Extents order(image.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::rotate(order.begin() + 1, order.begin() + (is_channels_last(node) ? 2 : 1), order.end());
   return transpose(builder, image, order);
 }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 #include <asm/prctl.h>
 #include <cpuid.h>
 #include <sys/syscall.h>
@@ -107,8 +107,8 @@ struct PortableAmx {
   }
 };
 
-#if defined(__x86_64__)
-/// The intrinsics of g++ 12 do not tell the compiler what memory they read.
+#ifdef __x86_64__
+/// GCC's intrinsics do not tell the compiler what memory they read.
 struct Amx {
   /// Linux wants to be asked, since the registers enlarge each signal's frame.
   static bool is_allowed() {
@@ -147,7 +147,8 @@ struct Amx {
   }
   template <Packing packing, int sums, int rows, int weights>
   static void multiply() {
-    if constexpr (packing == Packing::bytes) {
+    if constexpr (packing ==
+                  Packing::bytes) {  // NOLINT(bugprone-branch-clone): it reads no assembly
       asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(rows), "i"(weights));
     } else {
       asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(rows), "i"(weights));
@@ -159,7 +160,7 @@ struct Amx {
 }  // namespace
 
 bool has_extension(Extension extension) {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   // Asking is slow in a virtual machine.
   static const auto present = [] {
     struct Leaf {
@@ -194,7 +195,7 @@ std::vector<Multiplier> multipliers_of(const Simd& simd, DataType factors) {
   if (imitates_extensions()) {
     all.push_back(square_multiplier_of<PortableAmx>(factors, "portable amx", 0.2));
   }
-#if defined(__x86_64__)
+#ifdef __x86_64__
   const Extension amx = factors == DataType::u8 ? Extension::amx_int8 : Extension::amx_bf16;
   if (simd.lanes == side && has_extension(amx) && Amx::is_allowed()) {
     all.push_back(square_multiplier_of<Amx>(factors, "amx"));

@@ -1,6 +1,6 @@
 // Products of bytes and of bfloats. Only the `Dot` types differ between processors. They are
-// assembly, since Highway 1.0 lacks these instructions and g++ 12 spills the sums around their
-// intrinsics.
+// assembly, since Highway 1.0 lacks these instructions, and each is used where its target does not
+// promise it.
 
 using Words = hn::RebindToUnsigned<Floats>;
 using WordVector = hn::Vec<Words>;
