@@ -1,5 +1,6 @@
 // Defines a network op by op: it measures vertical edges in an image of any size.
 #include <exception>
+#include <iostream>
 #include <print>
 
 #include "tenon/tenon.h"
@@ -29,7 +30,7 @@ int main() {
     }
     std::println();
   } catch (const std::exception& failure) {
-    std::println(stderr, "error: {}", failure.what());
+    std::cerr << "error: " << failure.what() << '\n';
     return 1;
   }
 }

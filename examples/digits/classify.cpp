@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <exception>
 #include <filesystem>
+#include <iostream>
 #include <print>
 #include <span>
 #include <string_view>
@@ -63,7 +64,7 @@ int main(int count, char** words) {
   try {
     classify(count > 1 ? words[1] : "examples/digits");
   } catch (const std::exception& failure) {
-    std::println(stderr, "error: {}", failure.what());
+    std::cerr << "error: " << failure.what() << '\n';
     return 1;
   }
 }

@@ -147,8 +147,8 @@ struct Amx {
   }
   template <Packing packing, int sums, int rows, int weights>
   static void multiply() {
-    if constexpr (packing ==
-                  Packing::bytes) {  // NOLINT(bugprone-branch-clone): it reads no assembly
+    // NOLINTNEXTLINE(bugprone-branch-clone): it reads no assembly
+    if constexpr (packing == Packing::bytes) {
       asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(rows), "i"(weights));
     } else {
       asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(rows), "i"(weights));
