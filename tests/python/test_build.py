@@ -144,7 +144,7 @@ def test_errors_have_their_types(tmp_path):
         tenon.build([1])
     with pytest.raises(tenon.ModelError, match=r"Unheard[\s\S]*\\xff|\\xff[\s\S]*Unheard"):
         engine_of(placeholder("x"), node(r"y\377", "Unheard", "x"))
-    with pytest.raises(tenon.ModelError, match="no precision 'fp4'"):
+    with pytest.raises(tenon.ModelError, match="'fp4' is no precision"):
         tenon.build(MODEL, precision="fp4")
     with pytest.raises(tenon.EngineFileError, match="not a Tenon engine"):
         tenon.load(MODEL)

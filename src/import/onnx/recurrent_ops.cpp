@@ -69,7 +69,7 @@ std::vector<Activation> read_activations(const NodeReader& node,
       rest.erase(rest.begin(), rest.begin() + (rest.empty() ? 0 : 1));
     }
     activations.emplace_back(
-        [&kind, values](Formula x) { return kind.apply(x, values[0], values[1]); });
+        [apply = kind.apply, values](Formula x) { return apply(x, values[0], values[1]); });
   }
   return activations;
 }
