@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include "base/files.h"
+
 namespace tenon {
 
 SharedWeights::Memory SharedWeights::find_or_make(const Tensor& constant, const Program* load,
@@ -20,6 +22,7 @@ SharedWeights::Memory SharedWeights::find_or_make(const Tensor& constant, const 
     // The constant is kept too, so that no other can take its address while the entry stands.
     const auto both = std::make_shared<std::pair<Tensor, Memory>>(constant, make());
     entry = memory = Memory(both, both->second.get());
+    release_mapped(constant.bytes());
   }
   return memory;
 }

@@ -5,7 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cerrno>
+#include <map>
+#include <mutex>
 #include <random>
 #include <system_error>
 
@@ -15,6 +18,18 @@ namespace tenon {
 namespace {
 
 std::string last_failure() { return std::generic_category().message(errno); }
+
+/// The length of each mapping by its start, with the highest first.
+struct Mappings {
+  std::mutex mutex;
+  std::map<std::uintptr_t, std::size_t, std::greater<>> sizes;
+};
+
+/// Shared with the mappings, which may outlive the program's other statics.
+std::shared_ptr<Mappings> live_mappings() {
+  static const auto mappings = std::make_shared<Mappings>();
+  return mappings;
+}
 
 }  // namespace
 
@@ -40,7 +55,27 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   if (address == MAP_FAILED) {
     throw error("cannot read it: {}", last_failure());
   }
-  mapping_ = std::shared_ptr<void>(address, [size = size_](void* start) { munmap(start, size); });
+  const std::shared_ptr<Mappings> mappings = live_mappings();
+  mapping_ = std::shared_ptr<void>(address, [mappings, size = size_](void* start) {
+    const std::scoped_lock lock(mappings->mutex);
+    mappings->sizes.erase(std::bit_cast<std::uintptr_t>(start));
+    munmap(start, size);
+  });
+  const std::scoped_lock lock(mappings->mutex);
+  mappings->sizes[std::bit_cast<std::uintptr_t>(address)] = size_;
+}
+
+void release_mapped(std::span<const std::byte> bytes) {
+  const auto start = std::bit_cast<std::uintptr_t>(bytes.data());
+  const std::uintptr_t end = start + bytes.size();
+  const std::shared_ptr<Mappings> mappings = live_mappings();
+  const std::scoped_lock lock(mappings->mutex);
+  // Any other memory would come back as zeros.
+  const auto mapping = mappings->sizes.lower_bound(start);
+  if (mapping != mappings->sizes.end() && end <= mapping->first + mapping->second) {
+    const std::uintptr_t page = start - start % getpagesize();
+    madvise(std::bit_cast<void*>(page), end - page, MADV_DONTNEED);
+  }
 }
 
 AtomicFile::AtomicFile(std::filesystem::path target, bool is_private) : target_(std::move(target)) {

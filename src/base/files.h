@@ -26,6 +26,10 @@ class MappedFile {
   bool is_private_ = false;
 };
 
+/// If `bytes` lie in a MappedFile, their pages leave the process's memory. Reading them takes them
+/// from the file again.
+void release_mapped(std::span<const std::byte> bytes);
+
 /// Writes beside the target and renames on commit, so that the target is never half-written.
 class AtomicFile {
  public:
