@@ -29,13 +29,15 @@ struct ListedLines {
 
 namespace transposition {
 
-using Four [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = std::uint32_t;
+using Four [[gnu::vector_size(16)]] = std::uint32_t;
+/// Only for memory: GCC for aarch64 fails on an argument of such a type.
+using StoredFour [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = std::uint32_t;
 using TwoPairs [[gnu::vector_size(16)]] = std::uint64_t;
 
 template <int count>
 [[gnu::always_inline]] inline Four load(const Word* words) {
   if constexpr (count == 4) {
-    return *reinterpret_cast<const Four*>(words);
+    return *reinterpret_cast<const StoredFour*>(words);
   } else if constexpr (count == 1) {
     return Four{*words};
   } else {
@@ -49,7 +51,7 @@ template <int count>
 template <int count>
 [[gnu::always_inline]] inline void store(Four values, Word* words) {
   if constexpr (count == 4) {
-    *reinterpret_cast<Four*>(words) = values;
+    *reinterpret_cast<StoredFour*>(words) = values;
     return;
   }
   if constexpr (count >= 2) {
