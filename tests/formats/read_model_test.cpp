@@ -1,5 +1,9 @@
 #include "formats/read_model.h"
 
+#include <ranges>
+
+#include "formats/node_limit.h"
+#include "formats/tensorflow/graph_def.pb.h"
 #include "support/errors.h"
 #include "support/temporary_folder.h"
 #include "tenon/model.h"
@@ -31,6 +35,22 @@ TEST(ReadModel, SaysWhatAFileIsIfItIsNoModel) {
   EXPECT_THAT(refusal("version https://git-lfs.github.com/spec/v1"), HasSubstr("git lfs pull"));
   EXPECT_THAT(refusal("<!DOCTYPE html>"), HasSubstr("an HTML page"));
   EXPECT_THAT(refusal("PK\x03\x04"), HasSubstr("a zip archive"));
+}
+
+std::string repeated(std::string_view piece, int count) {
+  return std::views::repeat(piece, count) | std::views::join | std::ranges::to<std::string>();
+}
+
+constexpr std::string_view empty_node{"\x0a\x00", 2};
+
+TEST(ReadModel, RefusesOneNodeMoreThanItsLimit) {
+  const std::string too_many = repeated(empty_node, max_file_nodes + 1);
+  EXPECT_THAT(refusal(too_many), HasSubstr("more than 1048576 nodes"));
+  // Version 7, and a graph of 2^21 + 2 bytes.
+  EXPECT_THAT(refusal("\x08\x07\x3a\x82\x80\x80\x01" + too_many), HasSubstr("more than 1048576"));
+  EXPECT_THAT(refusal(repeated("node{}", max_file_nodes + 1)), HasSubstr("more than 1048576"));
+  EXPECT_NO_THROW(refuse_too_many_nodes(repeated(empty_node, max_file_nodes),
+                                        *tensorflow::GraphMessage::descriptor()));
 }
 
 TEST(ReadModel, ReportsDamage) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "formats/node_limit.h"
 #include "formats/onnx/flatten.h"
 #include "formats/onnx/onnx_model.pb.h"
 #include "formats/payload.h"
@@ -328,6 +329,7 @@ int onnx_type_code(DataType type) {
 }
 
 ModelGraph read_onnx(std::string_view bytes, const fs::path& path) {
+  refuse_too_many_nodes(bytes, *ModelMessage::descriptor());
   ModelMessage message;
   if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
       !message.has_graph()) {

@@ -4,6 +4,7 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
+#include "formats/node_limit.h"
 #include "formats/payload.h"
 #include "formats/tensorflow/functions.h"
 #include "formats/tensorflow/messages.h"
@@ -201,6 +202,7 @@ struct FirstError : google::protobuf::io::ErrorCollector {
 void parse_message(std::string_view bytes, Encoding encoding, std::string_view format,
                    google::protobuf::Message& message) {
   if (encoding == Encoding::binary) {
+    refuse_too_many_nodes(bytes, *message.GetDescriptor());
     if (!message.ParseFromArray(bytes.data(), count_of(bytes))) {
       throw error("it is damaged or cut short, or is not {}", format);
     }
@@ -219,6 +221,7 @@ void parse_message(std::string_view bytes, Encoding encoding, std::string_view f
   if (!parser.Parse(&stream, &message)) {
     throw error("it is text, but not {}: {}", format, failure.text);
   }
+  refuse_too_many_nodes(message.SerializeAsString(), *message.GetDescriptor());
 }
 
 const std::vector<std::pair<ElementType, DataType>>& element_types() {
