@@ -40,6 +40,9 @@ struct RuntimeOptions {
   /// Where compiled kernels and timings are kept: by default `~/.cache/tenon`; if empty, nowhere.
   std::optional<std::filesystem::path> cache;
   Logger logger;
+  /// The most bytes on the device for any one plan: its weights and one context. A plan that needs
+  /// more is refused, with that number.
+  std::optional<std::int64_t> max_memory;
 };
 
 /// The shapes that an input will have: all from `lowest` to `highest`, extent by extent.

@@ -21,9 +21,10 @@ using Path = std::filesystem::path;
 using Range = std::tuple<std::string, Extents, Extents>;
 
 RuntimeOptions runtime_options(std::string_view device, int threads,
-                               const std::optional<Path>& cache) {
+                               const std::optional<Path>& cache,
+                               std::optional<std::int64_t> max_memory) {
   return {raising("DeviceError", [&] { return Device::parse(device); }), threads, cache,
-          python_logger()};
+          python_logger(), max_memory};
 }
 
 /// The part of BuildOptions that is about precision.
@@ -171,7 +172,8 @@ void bind_engine(nb::module_& module) {
       .def(nb::new_(&precision_options), "precision"_a, "max_error"_a.none(), "more_samples"_a,
            "calibration_cache"_a.none());
   nb::class_<RuntimeOptions>(module, "RuntimeOptions")
-      .def(nb::new_(&runtime_options), "device"_a, "threads"_a, "cache"_a.none());
+      .def(nb::new_(&runtime_options), "device"_a, "threads"_a, "cache"_a.none(),
+           "max_memory"_a = nb::none());
 
   nb::class_<Runner>(module, "Engine")
       .def("run", run, "inputs"_a.none(), "out"_a.none(), "stream"_a.none())

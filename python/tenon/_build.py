@@ -58,6 +58,7 @@ def build(
     tune: float = 30,
     threads: int = 0,
     cache: StrPath | None = None,
+    max_memory: int | None = None,
     architecture: str = "",
 ) -> Engine:
     """Optimises a model for a device, and times its kernels. Ctrl-C ends it.
@@ -79,13 +80,15 @@ def build(
         tune: The most seconds that kernels are timed for. With 0, the cost model chooses.
         threads: CPU threads for each run; 0 for one on each core that the process may use.
         cache: Where compiled kernels and timings go: by default `~/.cache/tenon`; with "", nowhere.
+        max_memory: The most bytes on the device for a plan's weights and one run. A plan that needs
+            more is refused, with that number.
         architecture: Such as "sm_90", to plan for a GPU that is not here. The engine can be saved.
 
     Raises:
         ModelError: The model cannot be read, or does not suit the options.
         DeviceError: The device cannot be used.
     """
-    runtime = _native.RuntimeOptions(device, threads, cache)
+    runtime = _native.RuntimeOptions(device, threads, cache, max_memory)
     sample, more_samples = split_samples(samples)
     check = precision_options(precision, max_error, more_samples, calibration)
     ranges = list(ranges_of(shapes))

@@ -204,7 +204,12 @@ class Engine:
 
 
 def load(
-    path: StrPath, *, device: str = "auto", threads: int = 0, cache: StrPath | None = None
+    path: StrPath,
+    *,
+    device: str = "auto",
+    threads: int = 0,
+    cache: StrPath | None = None,
+    max_memory: int | None = None,
 ) -> Engine:
     """Reads a saved engine. It holds executable code, so load only what you trust.
 
@@ -213,15 +218,20 @@ def load(
     Raises:
         EngineFileError: The file cannot be read, is damaged, or is no engine.
     """
-    return Engine(_native.load(path, _native.RuntimeOptions(device, threads, cache)))
+    return Engine(_native.load(path, _native.RuntimeOptions(device, threads, cache, max_memory)))
 
 
 def loads(
-    content: bytes, *, device: str = "auto", threads: int = 0, cache: StrPath | None = None
+    content: bytes,
+    *,
+    device: str = "auto",
+    threads: int = 0,
+    cache: StrPath | None = None,
+    max_memory: int | None = None,
 ) -> Engine:
     """`load`, for the content of a file."""
     # The engine maps its file, which therefore lives on without a name.
     with scratch_folder() as folder:
         path = Path(folder, "engine")
         path.write_bytes(content)
-        return load(path, device=device, threads=threads, cache=cache)
+        return load(path, device=device, threads=threads, cache=cache, max_memory=max_memory)

@@ -142,7 +142,9 @@ class PrecisionOptions:
     ) -> None: ...
 
 class RuntimeOptions:
-    def __init__(self, device: str, threads: int, cache: _Path | None, /) -> None: ...
+    def __init__(
+        self, device: str, threads: int, cache: _Path | None, max_memory: int | None = None, /
+    ) -> None: ...
 
 class Engine:
     def run(

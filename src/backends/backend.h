@@ -78,6 +78,8 @@ class Plan {
 
   virtual std::unique_ptr<Executor> make_executor() const = 0;
   virtual Binaries binaries() const { return {}; }
+  /// What its weights and one executor take on the device.
+  virtual int64_t memory_bytes() const = 0;
 };
 
 /// A schedule on a device, with buffers of its own, for the tuner to experiment on.

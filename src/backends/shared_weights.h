@@ -21,6 +21,10 @@ class SharedWeights {
   Memory find_or_make(const Tensor& constant, const Program* load, DataType type,
                       const std::function<Memory()>& make, std::string_view variant = "");
 
+  /// Equal for the requests that share one piece of memory.
+  static std::string key_of(const Tensor& constant, const Program* load, DataType type,
+                            std::string_view variant = "");
+
  private:
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<void>> known_;

@@ -115,6 +115,12 @@ void add_common_options(CLI::App& command, Arguments& arguments) {
                   "The longest to time kernels for; by default 30, or 0 for run")
       ->type_name("SECONDS")
       ->check(check_seconds);
+  command
+      .add_option_function<std::int64_t>(
+          "--max-memory", [&](std::int64_t bytes) { options.max_memory = bytes; },
+          "The most for a plan's weights and activations, such as 512MiB or 2GB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
   add_each(command, "--cache", "DIR", "Where compiled kernels and timings are kept",
            [&](const std::string& text) { options.cache = text; });
   command.add_flag_function(

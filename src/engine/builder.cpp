@@ -165,6 +165,8 @@ void plan_rung(const EngineCore& core, const PlanRequest& rung, bool is_highest,
                const Logger& logger) {
   try {
     core.plan(rung);
+  } catch (const OverMemoryLimit&) {
+    throw;
   } catch (const Error& failure) {
     log(logger, is_highest ? Severity::warning : Severity::info,
         "the shapes up to {} get no plan of their own{}: {}", rung.input_shapes,

@@ -48,6 +48,13 @@ bool restore(std::vector<Choice>& choices, const PlanRecord& record) {
 
 }  // namespace
 
+OverMemoryLimit::OverMemoryLimit(const std::vector<Extents>& input_shapes, int64_t needed,
+                                 int64_t allowed)
+    : Error(fmt::format("the plan for the input shapes {} needs {} bytes, and the limit is {}",
+                        input_shapes, needed, allowed)) {
+  hint("raise the limit (command line: --max-memory), or take smaller shapes");
+}
+
 EngineCore::EngineCore(Portable portable, std::shared_ptr<const Backend> backend,
                        const RuntimeOptions& options, std::string origin)
     : portable_(std::move(portable)),
@@ -57,6 +64,7 @@ EngineCore::EngineCore(Portable portable, std::shared_ptr<const Backend> backend
                                                     : Device::cuda(options.device.ordinal)),
       cache_(cache_of(options)),
       logger_(options.logger),
+      max_memory_(options.max_memory),
       origin_(std::move(origin)) {}
 
 std::shared_ptr<const EnginePlan> EngineCore::plan(const PlanRequest& request) const {
@@ -156,6 +164,27 @@ LoweredPlan lower_plan(const Portable& portable, const Backend& backend, const P
   return plan;
 }
 
+std::shared_ptr<const Plan> EngineCore::compile(const std::shared_ptr<const Schedule>& schedule,
+                                                std::vector<Choice>& choices,
+                                                const PlanRequest& request) const {
+  const Binaries none;
+  const Binaries& known = request.saved != nullptr ? request.saved->binaries : none;
+  std::shared_ptr<const Plan> plan = backend_->make_plan(schedule, selection_of(choices), known);
+  if (!max_memory_ || plan->memory_bytes() <= *max_memory_) {
+    return plan;
+  }
+  const int64_t wanted = std::exchange(plan, nullptr)->memory_bytes();
+  choices = find_choices(*backend_, *schedule);
+  plan = backend_->make_plan(schedule, selection_of(choices), known);
+  if (plan->memory_bytes() > *max_memory_) {
+    throw OverMemoryLimit(request.input_shapes, std::min(wanted, plan->memory_bytes()),
+                          *max_memory_);
+  }
+  log(logger_, Severity::warning,
+      "the tuned plan needs {} bytes, which is over the limit, so an untuned one is used", wanted);
+  return plan;
+}
+
 EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   const std::vector<Extents>& shapes = request.input_shapes;
   EnginePlan result{
@@ -174,6 +203,10 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
   result.info.inputs.resize(shapes.size());
 
   std::vector<Choice> choices = find_choices(*backend_, *schedule);
+  if (max_memory_ && request.tune_seconds > 0) {
+    // A refusal should not wait for the tuning, which takes that memory too.
+    compile(schedule, choices, request);
+  }
   const bool can_time = !backend_->hardware().empty();
   const bool restored = request.saved != nullptr && restore(choices, *request.saved);
   if (can_time && !restored) {
@@ -185,9 +218,8 @@ EnginePlan EngineCore::make_plan(const PlanRequest& request) const {
     remember_timings(choices, *backend_, cache_);
   }
   report_progress(logger_, "compiling", 1);
+  result.plan = compile(schedule, choices, request);
   const Selection selection = selection_of(choices);
-  result.plan = backend_->make_plan(
-      schedule, selection, request.saved != nullptr ? request.saved->binaries : Binaries{});
   result.record.binaries = result.plan->binaries();
   if (request.saved != nullptr &&
       (!restored || result.record.binaries != request.saved->binaries)) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/disk_cache.h"
+#include "engine/choices.h"
 #include "engine/engine_file.h"
 #include "passes/pad_to_bounds.h"
 #include "tenon/engine.h"
@@ -43,6 +44,12 @@ struct PlanRequest {
   bool is_improvised = false;
 };
 
+/// A plan needs more than `RuntimeOptions::max_memory`.
+class OverMemoryLimit : public Error {
+ public:
+  OverMemoryLimit(const std::vector<Extents>& input_shapes, int64_t needed, int64_t allowed);
+};
+
 /// What an Engine is: a portable graph, a device, and the plans made for it so far.
 class EngineCore {
  public:
@@ -69,6 +76,10 @@ class EngineCore {
 
  private:
   EnginePlan make_plan(const PlanRequest& request) const;
+  /// Goes back to the cost model's choices if only those are within the limit on memory.
+  std::shared_ptr<const Plan> compile(const std::shared_ptr<const Schedule>& schedule,
+                                      std::vector<Choice>& choices,
+                                      const PlanRequest& request) const;
 
   Portable portable_;
   std::vector<TensorInfo> inputs_;
@@ -77,6 +88,7 @@ class EngineCore {
   Device device_;
   DiskCache cache_;
   Logger logger_;
+  std::optional<int64_t> max_memory_;
   std::string origin_;
   mutable std::mutex mutex_;
   mutable std::vector<std::shared_ptr<const EnginePlan>> plans_;

@@ -78,6 +78,40 @@ TEST(Endurance, ThreadsAtRandomBatchesGetRightAnswersInFlatMemory) {
   EXPECT_LT(memory[1] - memory[0], 4 << 20);
 }
 
+TEST(MemoryLimit, IsRefusedWithTheBytesThatAreEnough) {
+  constexpr int64_t side = 256;
+  Network network;
+  const auto x = network.input("x", DataType::f32, {-1, side});
+  network.output("y", network.matmul(x, network.constant(filled(DataType::f32, {side, side}, 2))));
+  BuildOptions options = on_test_device();
+  options.shapes = {{"x", {1, side}, {2, side}}};
+  const auto refusal_at = [&](int64_t limit) {
+    options.max_memory = limit;
+    return error_of([&] { build(network, options); });
+  };
+  const std::string refusal = refusal_at(1000);
+  ASSERT_THAT(refusal, HasSubstr("bytes, and the limit is 1000"));
+  const int64_t needed = std::stoll(refusal.substr(refusal.find("needs ") + 6));
+  // The weights, as they are and packed.
+  EXPECT_GT(needed, 4 * side * side);
+  EXPECT_LT(needed, 3 * 4 * side * side);
+  EXPECT_THAT(refusal_at(needed - 1), HasSubstr(fmt::format("needs {} bytes", needed)));
+  options.max_memory = 2 * needed;
+  EXPECT_EQ(build(network, options).run({{"x", filled(DataType::f32, {2, side}, 1)}}).at("y"),
+            filled(DataType::f32, {2, side}, 2 * side));
+}
+
+TEST(MemoryLimit, HoldsForAPlanThatARunBrings) {
+  Network network;
+  network.output("y", network.relu(network.input("x", DataType::f32, {-1})));
+  BuildOptions options = on_test_device();
+  options.max_memory = 1 << 20;
+  Context context = build(network, options).make_context();
+  EXPECT_THAT(error_of([&] { context.run({{"x", Tensor(DataType::f32, {1 << 18})}}); }),
+              HasSubstr("the limit is 1048576"));
+  EXPECT_EQ(context.run({{"x", counting({5})}}).at("y"), counting({5}));
+}
+
 TEST(Endurance, RunningOutOfGpuMemoryLeavesTheContextUsable) {
   if (test_device().kind != Device::Kind::cuda) {
     GTEST_SKIP() << "the system may promise memory that it does not have";

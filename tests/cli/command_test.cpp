@@ -22,6 +22,16 @@ TEST_F(Command, RunSavesAnyTensorOfTheModel) {
   EXPECT_EQ(load_npy(folder() / "out.npy").to_vector<int>(), (std::vector{0, -1, -2, -3, -4, -5}));
 }
 
+TEST_F(Command, TakesALimitOnMemoryWithOrWithoutAUnit) {
+  const std::string run = "run model.pbtxt --input x=x.npy --max-memory ";
+  EXPECT_EQ(run_on_cpu(run + "2GB").output, printed_squares);
+  EXPECT_THAT(run_on_cpu(run + "10").diagnostics, HasSubstr("bytes, and the limit is 10\n"));
+  EXPECT_THAT(
+      run_on_cpu("build model.pbtxt -o a.tenon --shape x=999x3 --max-memory 1KiB").diagnostics,
+      HasSubstr("bytes, and the limit is 1024\n"));
+  EXPECT_EQ(run_on_cpu(run + "plenty").status, 2);
+}
+
 TEST_F(Command, LogsGoToStandardError) {
   const Outcome once = run_on_cpu("run model.pbtxt --input x=x.npy -v");
   EXPECT_EQ(once.output, printed_squares);

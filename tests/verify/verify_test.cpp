@@ -106,6 +106,7 @@ class StepwisePlan : public Plan, public Executor {
   std::unique_ptr<Executor> make_executor() const override {
     return std::make_unique<StepwisePlan>(*this);
   }
+  int64_t memory_bytes() const override { return schedule_->arena_bytes; }
 
   void run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
     const auto workbench = backend_.make_workbench(schedule_);

@@ -51,6 +51,7 @@ class ContractionRoutine : public BandRoutine {
     if (const Buffer* const constant = job.schedule.constant_behind(panels)) {
       packed_ = job.weights.find_or_make(constant->data, &panels, DataType::f32,
                                          [&] { return pack_panels(constant->data, panels); });
+      count_packed(packed_.get(), product(panels.shape) * int64_t{sizeof(float)});
     } else {
       packer_ = job.compile(panels);
     }

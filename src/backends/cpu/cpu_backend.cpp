@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "backends/cpu/joins.h"
 #include "backends/cpu/kernels/extensions.h"
@@ -48,9 +49,14 @@ class Machine {
 
   std::byte*& address(int buffer) { return addresses_[buffer]; }
 
+  /// For each thread.
+  static int64_t scratch_for(const Routine& routine) {
+    return round_up(routine.scratch_bytes(), 4096);
+  }
+
   void make_room_for(const Routine& routine) {
     if (routine.scratch_bytes() > scratch_bytes_) {
-      scratch_bytes_ = round_up(routine.scratch_bytes(), 4096);
+      scratch_bytes_ = scratch_for(routine);
       scratch_ = allocate_zeroed(scratch_bytes_ * pool_.size());
     }
   }
@@ -93,6 +99,28 @@ class CpuPlan : public Plan, public std::enable_shared_from_this<CpuPlan> {
   }
 
   std::unique_ptr<Executor> make_executor() const override;
+
+  int64_t memory_bytes() const override {
+    // The graph keeps each constant as it is, beside the packed copies.
+    std::map<const void*, int64_t> weights;
+    int64_t bytes = memory_->arena_bytes;
+    for (const Buffer& buffer : memory_->buffers) {
+      if (buffer.role == Buffer::Role::constant) {
+        weights[buffer.data.data()] = buffer.bytes();
+      } else if (buffer.role == Buffer::Role::input || buffer.role == Buffer::Role::output) {
+        bytes += buffer.bytes();
+      }
+    }
+    int64_t scratch = 0;
+    for (const auto& routine : routines_) {
+      if (routine != nullptr) {
+        weights.insert_range(routine->packed_bytes());
+        scratch = std::max(scratch, Machine::scratch_for(*routine));
+      }
+    }
+    return std::ranges::fold_left(weights | std::views::values, bytes + scratch * setting_.threads,
+                                  std::plus{});
+  }
 
   const Setting& setting() const { return setting_; }
   const Routines& routines() const { return routines_; }

@@ -110,6 +110,11 @@ class TwoLayerRoutine : public Routine {
                   const BandTactic& second, int64_t band_elements)
       : layers_(std::move(layers)), first_(first.make()), second_(second.make()) {
     reserve(std::max(first_->scratch_bytes(), second_->scratch_bytes()));
+    for (const BandRoutine* const layer : {first_.get(), second_.get()}) {
+      for (const auto& [weights, bytes] : layer->packed_bytes()) {
+        count_packed(weights, bytes);
+      }
+    }
     table_ = reserve(layers_->table_bytes());
     band_ = reserve(band_elements * int64_t{sizeof(float)});
   }

@@ -106,6 +106,8 @@ class NarrowRoutine : public Routine {
                                  has_whole_sums ? DataType::i32 : DataType::f32)),
         result_(job.compile(job.kernel.result)),
         row_stride_(without_conflicts(layout_.words)) {
+    count_packed(packed_.get(),
+                 problem.groups * layout_.panels * layout_.panel_words * int64_t{sizeof(Word)});
     // A shallow product spends much of its time on its result, which is quickest in long rows.
     const int64_t wanted_columns = layout_.words <= 32 ? 128 : 64;
     strip_panels_ = std::clamp<int64_t>(wanted_columns / multiplier.width, 1, layout_.panels);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -28,6 +29,8 @@ class Routine {
   void set_brief(bool is_brief) { is_brief_ = is_brief; }
   /// The memory that each thread needs.
   int64_t scratch_bytes() const { return scratch_bytes_; }
+  /// The bytes of each packed copy of weights that it holds.
+  const std::map<const void*, int64_t>& packed_bytes() const { return packed_bytes_; }
   virtual void run(int64_t task, Addresses buffers, std::byte* scratch) const = 0;
   /// For routines whose tasks each reach across that axis.
   virtual void run_share(int64_t task, Share /*share*/, Addresses buffers,
@@ -54,7 +57,10 @@ class Routine {
     return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, 64));
   }
 
+  void count_packed(const void* weights, int64_t bytes) { packed_bytes_[weights] = bytes; }
+
  private:
+  std::map<const void*, int64_t> packed_bytes_;
   int64_t task_count_ = 0;
   int64_t spare_tasks_ = 0;
   int64_t scratch_bytes_ = 0;

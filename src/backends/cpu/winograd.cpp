@@ -123,6 +123,8 @@ class WinogradRoutine : public Routine {
     packed_ = job.weights.find_or_make(
         filter_, &panels_, DataType::f32, [&] { return transform_filter(filter_, panels_, form); },
         variant);
+    count_packed(packed_.get(), product(panels_.shape) / problem.sweep.taps() * form.points() *
+                                    int64_t{sizeof(float)});
     // Each piece of a run transforms its tiles again, so runs are cut only to occupy the threads.
     const int64_t runs = ceil_div(tiles_.rows(), run_tiles);
     pieces_ = runs >= int64_t{4} * job.threads

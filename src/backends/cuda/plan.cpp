@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/corners.h"
+#include "backends/cuda/library.h"
 #include "backends/cuda/sequence.h"
 #include "backends/cuda/setting.h"
 #include "backends/cuda/staging.h"
@@ -32,6 +33,16 @@ class CudaPlan : public Plan, public std::enable_shared_from_this<CudaPlan> {
 
   std::unique_ptr<Executor> make_executor() const override;
   Binaries binaries() const override { return binaries_; }
+
+  int64_t memory_bytes() const override {
+    const Schedule& schedule = *setting_.schedule;
+    int64_t bytes = Workspace::layout_of(schedule).bytes + constant_bytes(schedule, launches_);
+    // The calls within one graph share their scratch memory, so this may be more than they take.
+    for (const ResidentLaunch& resident : resident_) {
+      bytes += resident.library ? static_cast<int64_t>(resident.library->scratch_bytes()) : 0;
+    }
+    return bytes;
+  }
 
   const Setting& setting() const { return setting_; }
 

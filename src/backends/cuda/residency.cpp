@@ -25,7 +25,39 @@ Tensor pack(const Tensor& original, const Packing& packing) {
   return packed;
 }
 
+/// How an argument wants its constant.
+struct ConstantForm {
+  const Tensor& original;
+  const Program* load;
+  DataType type;
+
+  ConstantForm(const Schedule& schedule, const Argument& argument)
+      : original(schedule.buffers[argument.buffer].data),
+        load(argument.packing ? &argument.packing->program : nullptr),
+        type(argument.packing ? argument.packing->type : original.type()) {}
+
+  int64_t bytes() const {
+    return (load != nullptr ? product(load->shape) : original.size()) *
+           static_cast<int64_t>(size_of(type));
+  }
+};
+
 }  // namespace
+
+int64_t constant_bytes(const Schedule& schedule, std::span<const Launch> launches) {
+  std::set<std::string> seen;
+  int64_t bytes = 0;
+  for (const Launch& launch : launches) {
+    for (const Argument& argument : launch.arguments) {
+      const ConstantForm form(schedule, argument);
+      if (schedule.buffers[argument.buffer].role == Buffer::Role::constant &&
+          seen.insert(SharedWeights::key_of(form.original, form.load, form.type)).second) {
+        bytes += form.bytes();
+      }
+    }
+  }
+  return bytes;
+}
 
 void ResidentLaunch::find_pointers(std::span<void* const> addresses,
                                    std::vector<void*>& pointers) const {
@@ -91,13 +123,10 @@ Resource Residency::module(const std::string& key, const std::string& binary) {
 }
 
 Resource Residency::constant(const Argument& argument, std::size_t& bytes) {
-  const Tensor& original = schedule_.buffers[argument.buffer].data;
-  const std::optional<Packing>& packing = argument.packing;
-  const Program* const load = packing ? &packing->program : nullptr;
-  const DataType type = packing ? packing->type : original.type();
-  bytes = (packing ? product(packing->program.shape) : original.size()) * size_of(type);
-  return weights_.find_or_make(original, load, type, [&] {
-    const Tensor data = packing ? pack(original, *packing) : original;
+  const ConstantForm form(schedule_, argument);
+  bytes = form.bytes();
+  return weights_.find_or_make(form.original, form.load, form.type, [&] {
+    const Tensor data = argument.packing ? pack(form.original, *argument.packing) : form.original;
     Resource memory = device_.allocate(bytes);
     check(driver().upload(memory.get(), data.data(), bytes, stream_.get()), "take the weights");
     check(driver().synchronize_stream(stream_.get()), "take the weights");

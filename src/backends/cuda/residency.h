@@ -28,6 +28,9 @@ struct ResidentLaunch {
   void find_pointers(std::span<void* const> addresses, std::vector<void*>& pointers) const;
 };
 
+/// What the launches' constants take on a device.
+int64_t constant_bytes(const Schedule& schedule, std::span<const Launch> launches);
+
 /// Puts modules and constants on a device, each once for as long as a launch uses it.
 class Residency {
  public:

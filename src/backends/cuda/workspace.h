@@ -11,21 +11,31 @@ namespace tenon::cuda {
 class Workspace {
  public:
   Workspace(const Device& device, const Schedule& schedule) : stream_(device.make_stream()) {
-    constexpr int64_t alignment = 256;
-    int64_t end = round_up(schedule.arena_bytes, alignment);
-    Extents offsets;
-    for (const Buffer& buffer : schedule.buffers) {
-      const bool is_edge =
-          buffer.role == Buffer::Role::input || buffer.role == Buffer::Role::output;
-      offsets.push_back(is_edge ? end : buffer.arena_offset);
-      end += is_edge ? round_up(buffer.bytes(), alignment) : 0;
-    }
+    const auto [offsets, end] = layout_of(schedule);
     memory_ = device.allocate(end);
     check(driver().fill(memory_.get(), 0, end, stream()), "clear its memory");
     synchronize();
     for (const int64_t offset : offsets) {
       addresses_.push_back(static_cast<std::byte*>(memory_.get()) + offset);
     }
+  }
+
+  struct Layout {
+    /// Of each buffer.
+    Extents offsets;
+    int64_t bytes;
+  };
+
+  static Layout layout_of(const Schedule& schedule) {
+    constexpr int64_t alignment = 256;
+    Layout layout{.bytes = round_up(schedule.arena_bytes, alignment)};
+    for (const Buffer& buffer : schedule.buffers) {
+      const bool is_edge =
+          buffer.role == Buffer::Role::input || buffer.role == Buffer::Role::output;
+      layout.offsets.push_back(is_edge ? layout.bytes : buffer.arena_offset);
+      layout.bytes += is_edge ? round_up(buffer.bytes(), alignment) : 0;
+    }
+    return layout;
   }
 
   Handle stream() const { return stream_.get(); }

@@ -46,6 +46,8 @@ Trials::Trials(std::shared_ptr<const Backend> backend, const BuildOptions& optio
       backend_(are_simulated_ ? make_cpu_backend(options.threads) : std::move(backend)),
       options_(static_cast<const RuntimeOptions&>(options)),
       samples_(std::move(samples)) {
+  // The limit is on the plans that ship, which may fit only because they are narrow.
+  options_.max_memory.reset();
   options_.logger.threshold = Severity::error;
   if (const auto progress = options.logger.progress) {
     options_.logger.progress = [progress](std::string_view /*step*/, double) {
