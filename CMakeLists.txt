@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 4.4)
 project(Tenon VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TENON_UNITY_BUILD "Compile several files as one" ON)
+option(TENON_BUILD_FUZZER "Build tenon_fuzz with the tests; it needs clang" OFF)
 option(TENON_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 
 # Cross compilers lag, and only run the tests for Arm.
@@ -28,6 +30,7 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 # Designated initialisers leave members at their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
 
+include(cmake/unity.cmake)
 add_subdirectory(src)
 
 if(SKBUILD)

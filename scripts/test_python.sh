@@ -5,8 +5,8 @@ set -euo pipefail
 environment=$(realpath "${1:?give the folder of a virtual environment}")
 cd "$(dirname "$0")/.."
 
-# With the compiler under the same name as in the default build, ccache has most of it.
-CXX=${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_EXPORT_COMPILE_COMMANDS=ON \
+# With the compiler and the base folder of the default build, ccache has most of it.
+CXX=${CXX:-c++} CCACHE_BASEDIR=$PWD CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_EXPORT_COMPILE_COMMANDS=ON \
   "$environment/bin/pip" install --quiet --no-build-isolation --no-deps --force-reinstall \
   --config-settings build-dir=build-wheel .
 

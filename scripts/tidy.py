@@ -42,6 +42,13 @@ class Unit:
         return self.command[1:-2]
 
 
+def parts_of(source: Path) -> list[Path]:
+    """The files that CMake has joined into this one, or else itself."""
+    if source.parent.name != "Unity":
+        return [source]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', source.read_text())]
+
+
 def read_units(build: Path) -> list[Unit]:
     """The project's own translation units, without the generated ones."""
     units = {}
@@ -49,8 +56,9 @@ def read_units(build: Path) -> list[Unit]:
         source, command = Path(entry["file"]).resolve(), shlex.split(entry["command"])
         output = command.index("-o")
         del command[output : output + 2]
-        if not source.is_relative_to(build):
-            units[source] = Unit(source, Path(entry["directory"]), command)
+        for part in parts_of(source):
+            if not part.is_relative_to(build):
+                units[part] = Unit(part, Path(entry["directory"]), [*command[:-1], str(part)])
     return [units[source] for source in sorted(units)]
 
 

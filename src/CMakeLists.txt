@@ -23,6 +23,9 @@ list(REMOVE_ITEM sources ${cli_sources})
 
 add_library(tenon SHARED ${sources} ${embedded_headers})
 add_library(tenon::tenon ALIAS tenon)
+# What is inlined into the CPU's routines should not depend on their neighbours.
+list(FILTER sources EXCLUDE REGEX /backends/cpu/)
+tenon_join_sources(tenon ${sources})
 target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_compile_features(tenon PUBLIC cxx_std_23)
 target_compile_definitions(tenon PRIVATE TENON_VERSION="${PROJECT_VERSION}")
@@ -41,6 +44,7 @@ set_source_files_properties(
   ${hot_loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 
 add_executable(tenon_cli ${cli_sources})
+tenon_join_sources(tenon_cli ${cli_sources})
 set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon)
 target_link_libraries(tenon_cli PRIVATE tenon CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(tenon_cli PRIVATE .)

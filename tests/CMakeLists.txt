@@ -5,12 +5,22 @@ add_subdirectory(cuda_emulator)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support})
+tenon_join_sources(test_support ${support})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_support PUBLIC tenon fmt::fmt GTest::gmock_main)
+target_link_libraries(test_support PUBLIC tenon fmt::fmt GTest::gmock_main PRIVATE ${XXHASH_LIBRARY})
+
+add_library(fuzz_main OBJECT fuzz/main.cpp)
+target_link_libraries(fuzz_main PUBLIC test_support)
+if(TENON_BUILD_FUZZER)
+  add_executable(tenon_fuzz)
+  # Before the support library, which brings the tests' own main().
+  target_link_libraries(tenon_fuzz PRIVATE -fsanitize=fuzzer fuzz_main)
+endif()
 
 # What every back end must do, run on the CPU and on CUDA.
 file(GLOB device_tests CONFIGURE_DEPENDS backends/*_test.cpp)
 add_executable(tenon_device_tests ${device_tests})
+tenon_join_sources(tenon_device_tests ${device_tests})
 target_link_libraries(tenon_device_tests PRIVATE test_support)
 
 add_test(NAME backends.cpu COMMAND tenon_device_tests)
@@ -30,6 +40,7 @@ endforeach()
 file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS *_test.cpp)
 list(REMOVE_ITEM unit_tests ${device_tests} ${support})
 add_executable(tenon_tests ${unit_tests})
+tenon_join_sources(tenon_tests ${unit_tests})
 target_link_libraries(tenon_tests PRIVATE test_support protobuf::libprotobuf
                                           nlohmann_json::nlohmann_json)
 target_include_directories(tenon_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/src)
@@ -38,7 +49,7 @@ target_compile_options(tenon_tests PRIVATE -O0)
 target_compile_definitions(tenon_tests PRIVATE TENON_PROGRAM="$<TARGET_FILE:tenon_cli>")
 set_source_files_properties(import/operators_page_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_DOCS="${PROJECT_SOURCE_DIR}/docs")
-set_source_files_properties(cli/saved_model_test.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(cli/saved_model_test.cpp fuzz/findings_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             TENON_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 set_source_files_properties(engine/kept_engines_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SOURCE="${PROJECT_SOURCE_DIR}")

@@ -7,7 +7,7 @@
 namespace tenon {
 namespace {
 
-PluginInfo info_of(const PluginDefinition& definition) {
+PluginInfo plugin_info(const PluginDefinition& definition) {
   const TenonPlugin* const functions = definition.functions.get();
   return {definition.name, definition.version,
           functions == nullptr || functions->run_cpu != nullptr,
@@ -62,7 +62,7 @@ std::vector<PluginInfo> load_plugins(const std::filesystem::path& library) {
     }
     std::vector<PluginInfo> infos;
     for (PluginDefinition& definition : definitions) {
-      infos.push_back(info_of(definition));
+      infos.push_back(plugin_info(definition));
       add_plugin(std::move(definition));
     }
     return infos;
@@ -77,7 +77,7 @@ bool unregister_plugin(const std::string& name, const std::string& version) {
 
 std::vector<PluginInfo> registered_plugins() {
   std::vector<PluginInfo> infos;
-  std::ranges::transform(all_plugins(), std::back_inserter(infos), info_of);
+  std::ranges::transform(all_plugins(), std::back_inserter(infos), plugin_info);
   return infos;
 }
 

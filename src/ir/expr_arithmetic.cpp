@@ -9,9 +9,7 @@
 namespace tenon {
 namespace {
 
-using Kind = Atom::Kind;
-
-Expr make_atom(Kind kind, const Expr& left, const Expr& right, Bounds bounds) {
+Expr make_atom(Atom::Kind kind, const Expr& left, const Expr& right, Bounds bounds) {
   if (bounds.low == bounds.high) {
     return bounds.low;
   }
@@ -38,7 +36,7 @@ Expr cofactor(Term term, std::size_t factor) {
   return term.expr();
 }
 
-const Atom* sole_factor(const Term& term, Kind kind) {
+const Atom* sole_factor(const Term& term, Atom::Kind kind) {
   const bool matches = term.factors.size() == 1 && term.factors.front()->kind == kind;
   return matches ? term.factors.front().get() : nullptr;
 }
@@ -60,7 +58,7 @@ std::optional<Expr> join_digits(const Expr& sum, const Term& term, std::size_t f
     return plain_sum(rest, -high) + weight * low.left;
   }
   for (const Term& other : rest.terms()) {
-    const Atom* const digit = sole_factor(other, Kind::mod);
+    const Atom* const digit = sole_factor(other, Atom::Kind::mod);
     if (digit != nullptr && other.expr() == high_weight * (quotient % digit->right)) {
       const Expr joined = weight * (low.left % (low.right * digit->right));
       if (joined.complexity() < low.complexity + digit->complexity) {
@@ -168,14 +166,14 @@ std::optional<Expr> simplify_quotient(const Expr& value, int64_t divisor) {
     return coarser->coarse / (divisor / coarser->step);
   }
   for (const Term& term : value.terms()) {
-    const Atom* const inner = sole_factor(term, Kind::floor_div);
+    const Atom* const inner = sole_factor(term, Atom::Kind::floor_div);
     if (inner != nullptr && term.coefficient == 1 && inner->right.is_constant()) {
       const Expr others = plain_sum(value, -term.expr());
       return plain_sum(inner->left, inner->right * others) / (inner->right * divisor);
     }
   }
   const Atom* const inner = value.as_atom();
-  if (inner != nullptr && inner->kind == Kind::mod && inner->right.is_constant() &&
+  if (inner != nullptr && inner->kind == Atom::Kind::mod && inner->right.is_constant() &&
       inner->right.constant() % divisor == 0) {
     return inner->left / divisor % (inner->right.constant() / divisor);
   }
@@ -184,7 +182,7 @@ std::optional<Expr> simplify_quotient(const Expr& value, int64_t divisor) {
 
 std::optional<Expr> simplify_remainder(const Expr& value, int64_t divisor) {
   for (const Term& term : value.terms()) {
-    const Atom* const inner = sole_factor(term, Kind::mod);
+    const Atom* const inner = sole_factor(term, Atom::Kind::mod);
     if (inner != nullptr && inner->right.is_constant() &&
         checked_multiply(term.coefficient, inner->right.constant()) % divisor == 0) {
       return plain_sum(plain_sum(value, -term.expr()), term.coefficient * inner->left) % divisor;
@@ -205,9 +203,9 @@ void require_valid_divisor(const Expr& divisor) {
 /// An upper bound of a factor that is never negative, in terms of symbols where that is tighter.
 Expr symbolic_ceiling(const AtomPointer& atom) {
   switch (atom->kind) {
-    case Kind::index:
+    case Atom::Kind::index:
       return atom->left - 1;
-    case Kind::mod:
+    case Atom::Kind::mod:
       return atom->axes != 0 ? atom->right - 1 : atom_expr(atom);
     default:
       return atom_expr(atom);
@@ -226,7 +224,7 @@ Expr operator+(const Expr& left, const Expr& right) {
   }
   for (const Term& term : sum.terms()) {
     for (std::size_t factor = 0; factor < term.factors.size(); ++factor) {
-      if (term.factors[factor]->kind != Kind::mod) {
+      if (term.factors[factor]->kind != Atom::Kind::mod) {
         continue;
       }
       if (auto joined = join_digits(sum, term, factor)) {
@@ -272,7 +270,7 @@ Expr operator/(const Expr& dividend, const Expr& divisor) {
     }
   }
   const Bounds bounds = quotient_bounds(rest.bounds(), divisor);
-  return plain_sum(quotient, make_atom(Kind::floor_div, rest, divisor, bounds));
+  return plain_sum(quotient, make_atom(Atom::Kind::floor_div, rest, divisor, bounds));
 }
 
 Expr operator%(const Expr& dividend, const Expr& divisor) {
@@ -289,7 +287,7 @@ Expr operator%(const Expr& dividend, const Expr& divisor) {
       return *simpler;
     }
   }
-  return make_atom(Kind::mod, rest, divisor, {0, (divisor - 1).bounds().high});
+  return make_atom(Atom::Kind::mod, rest, divisor, {0, (divisor - 1).bounds().high});
 }
 
 Expr min(const Expr& left, const Expr& right) {
@@ -301,7 +299,7 @@ Expr min(const Expr& left, const Expr& right) {
   }
   const Bounds bounds{std::min(left.bounds().low, right.bounds().low),
                       std::min(left.bounds().high, right.bounds().high)};
-  return make_atom(Kind::min, std::min(left, right), std::max(left, right), bounds);
+  return make_atom(Atom::Kind::min, std::min(left, right), std::max(left, right), bounds);
 }
 
 Expr max(const Expr& left, const Expr& right) {
@@ -313,7 +311,7 @@ Expr max(const Expr& left, const Expr& right) {
   }
   const Bounds bounds{std::max(left.bounds().low, right.bounds().low),
                       std::max(left.bounds().high, right.bounds().high)};
-  return make_atom(Kind::max, std::min(left, right), std::max(left, right), bounds);
+  return make_atom(Atom::Kind::max, std::min(left, right), std::max(left, right), bounds);
 }
 
 bool provably_nonnegative(const Expr& value) {

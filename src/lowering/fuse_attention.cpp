@@ -50,7 +50,7 @@ std::optional<bool> zeroes_nan(const Program& value) {
   return matches ? std::optional(true) : std::nullopt;
 }
 
-void try_ending_at(Kernel& last, const LoweringTarget& target, const Handovers& handovers) {
+void try_attention_at(Kernel& last, const LoweringTarget& target, const Handovers& handovers) {
   const Contraction* const weighing = as_product(last);
   const Kernel* const softmax =
       weighing != nullptr ? handovers.sole_feeder(last.operands[0]) : nullptr;
@@ -91,7 +91,7 @@ void try_ending_at(Kernel& last, const LoweringTarget& target, const Handovers& 
 void fuse_attention(Schedule& schedule, const LoweringTarget& target) {
   const Handovers handovers(schedule);
   for (Kernel& kernel : schedule.kernels) {
-    try_ending_at(kernel, target, handovers);
+    try_attention_at(kernel, target, handovers);
   }
 }
 

@@ -123,7 +123,7 @@ Program with_bias(const Program& result, const Instruction& bias) {
   return biased;
 }
 
-void try_ending_at(Kernel& last, Schedule& schedule, const Handovers& handovers) {
+void try_layer_norm_at(Kernel& last, Schedule& schedule, const Handovers& handovers) {
   const Contraction* const product = as_dense_layer(schedule, last);
   const Kernel* const norm = product != nullptr ? handovers.feeder(last.operands[0]) : nullptr;
   const auto* const kind = norm != nullptr ? std::get_if<Normalization>(&norm->problem) : nullptr;
@@ -160,7 +160,7 @@ void try_ending_at(Kernel& last, Schedule& schedule, const Handovers& handovers)
 void fuse_layer_norms(Schedule& schedule) {
   const Handovers handovers(schedule);
   for (Kernel& kernel : schedule.kernels) {
-    try_ending_at(kernel, schedule, handovers);
+    try_layer_norm_at(kernel, schedule, handovers);
   }
 }
 

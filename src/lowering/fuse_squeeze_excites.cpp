@@ -25,7 +25,7 @@ const Contraction* as_small_layer(const Schedule& schedule, const Kernel* kernel
   return small ? layer : nullptr;
 }
 
-void try_ending_at(Kernel& last, const Schedule& schedule, const Handovers& handovers) {
+void try_squeeze_excite_at(Kernel& last, const Schedule& schedule, const Handovers& handovers) {
   const Contraction* const excite = as_small_layer(schedule, &last);
   const Kernel* const middle =
       excite != nullptr ? handovers.sole_feeder(last.operands[0]) : nullptr;
@@ -58,7 +58,7 @@ void try_ending_at(Kernel& last, const Schedule& schedule, const Handovers& hand
 void fuse_squeeze_excites(Schedule& schedule) {
   const Handovers handovers(schedule);
   for (Kernel& kernel : schedule.kernels) {
-    try_ending_at(kernel, schedule, handovers);
+    try_squeeze_excite_at(kernel, schedule, handovers);
   }
 }
 

@@ -45,8 +45,8 @@ bool is_worth_fusing(const Kernel& kernel, const Contraction& conv) {
   return depth <= (small ? 256 : deepest_if_large);
 }
 
-void try_ending_at(Kernel& last, const Schedule& schedule, const LoweringTarget& target,
-                   const Handovers& handovers) {
+void try_stencil_at(Kernel& last, const Schedule& schedule, const LoweringTarget& target,
+                    const Handovers& handovers) {
   const auto* const stencil = std::get_if<Stencil>(&last.problem);
   const Kernel* const first =
       stencil != nullptr ? handovers.sole_feeder(last.operands[0]) : nullptr;
@@ -82,7 +82,7 @@ void try_ending_at(Kernel& last, const Schedule& schedule, const LoweringTarget&
 void fuse_stencils(Schedule& schedule, const LoweringTarget& target) {
   const Handovers handovers(schedule);
   for (Kernel& kernel : schedule.kernels) {
-    try_ending_at(kernel, schedule, target, handovers);
+    try_stencil_at(kernel, schedule, target, handovers);
   }
 }
 

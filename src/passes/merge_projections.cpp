@@ -46,7 +46,7 @@ std::optional<Value> add_bias_before_view(Builder& builder, const Node& node) {
   return builder.view(Formula(builder, product) + moved, view->map);
 }
 
-std::optional<Projection> match_product(Node& node) {
+std::optional<Projection> match_projection(Node& node) {
   // Other widths would leave the later slices unaligned.
   if (!has_constant_weights(node) || node.shape().back() % 8 != 0) {
     return std::nullopt;
@@ -60,7 +60,7 @@ std::vector<Projection> find_projections(const Graph& graph) {
   std::vector<Projection> projections;
   std::unordered_map<const Node*, std::size_t> places;
   for (const auto& node : graph.nodes()) {
-    if (std::optional<Projection> projection = match_product(*node)) {
+    if (std::optional<Projection> projection = match_projection(*node)) {
       places[node.get()] = projections.size();
       projections.push_back(std::move(*projection));
     } else if (is_function(node->value(), ScalarFunction::add) &&

@@ -7,7 +7,7 @@
 namespace tenon {
 namespace {
 
-constexpr int64_t step_channels = 16;
+constexpr int64_t product_channels = 16;
 
 std::optional<Value> widen(Builder& builder, const Node& node) {
   const auto* const conv = node.as<Conv>();
@@ -20,7 +20,7 @@ std::optional<Value> widen(Builder& builder, const Node& node) {
   const int64_t channels = filter.shape()[input_axis].constant();
   const int64_t features = filter.shape()[output_axis].constant() / conv->groups;
   // A depthwise convolution has a kernel of its own.
-  int64_t merged = channels == 0 || channels * features == 1 ? 1 : step_channels / channels;
+  int64_t merged = channels == 0 || channels * features == 1 ? 1 : product_channels / channels;
   while (merged > 1 && conv->groups % merged != 0) {
     --merged;
   }

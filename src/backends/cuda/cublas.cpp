@@ -58,7 +58,7 @@ const Cublas& cublas() {
   return api;
 }
 
-void require(Status status) {
+void require_cublas(Status status) {
   if (status != 0) {
     throw error("cuBLASLt refuses a product, with status {}", status);
   }
@@ -66,7 +66,7 @@ void require(Status status) {
 
 template <typename T>
 void set(Cublas::Set setter, const Resource& object, int attribute, T value) {
-  require(setter(object.get(), attribute, static_cast<const void*>(&value), sizeof value));
+  require_cublas(setter(object.get(), attribute, static_cast<const void*>(&value), sizeof value));
 }
 
 class CublasCall : public LibraryCall {
@@ -86,12 +86,12 @@ class CublasCall : public LibraryCall {
   void enqueue(const LibraryOperands& operands, void* scratch, Handle stream) const override {
     const LibraryEpilogue& epilogue = product_.epilogue;
     const float residual_share = epilogue.adds_residual ? 1 : 0;
-    require(cublas().multiply(handle_, description(operands.bias).get(), &epilogue.scale,
-                              operands.filter, filter_.get(), operands.image, image_.get(),
-                              &residual_share,
-                              epilogue.adds_residual ? operands.residual : operands.result,
-                              result_.get(), operands.result, result_.get(), &chosen_.algorithm,
-                              scratch, chosen_.scratch_bytes, stream));
+    require_cublas(cublas().multiply(handle_, description(operands.bias).get(), &epilogue.scale,
+                                     operands.filter, filter_.get(), operands.image, image_.get(),
+                                     &residual_share,
+                                     epilogue.adds_residual ? operands.residual : operands.result,
+                                     result_.get(), operands.result, result_.get(),
+                                     &chosen_.algorithm, scratch, chosen_.scratch_bytes, stream));
   }
 
  private:
@@ -99,7 +99,7 @@ class CublasCall : public LibraryCall {
     static LibraryHandles handles;
     return handles.of(device, [] {
       Handle handle = nullptr;
-      require(cublas().create(&handle));
+      require_cublas(cublas().create(&handle));
       return handle;
     });
   }
@@ -108,7 +108,7 @@ class CublasCall : public LibraryCall {
     const int narrow_type = product_.element == DataType::f16 ? real_16 : real_16_bf;
     const int type = product_.element == DataType::f32 ? real_32 : narrow_type;
     Handle handle = nullptr;
-    require(cublas().create_layout(&handle, type, length, count, strides.row));
+    require_cublas(cublas().create_layout(&handle, type, length, count, strides.row));
     Resource made(handle, cublas().destroy_layout);
     set(cublas().set_layout, made, layout_batch_count, static_cast<int>(product_.groups));
     set(cublas().set_layout, made, layout_batch_stride, strides.group);
@@ -117,7 +117,7 @@ class CublasCall : public LibraryCall {
 
   Resource description(void* bias) const {
     Handle handle = nullptr;
-    require(cublas().create_product(&handle, compute_in_32, real_32));
+    require_cublas(cublas().create_product(&handle, compute_in_32, real_32));
     Resource made(handle, cublas().destroy_product);
     set(cublas().set_product, made, product_transposes_first,
         static_cast<int>(product_.filter_is_transposed));
@@ -130,7 +130,7 @@ class CublasCall : public LibraryCall {
 
   Suggestion suggestion(int rank) const {
     Handle handle = nullptr;
-    require(cublas().create_preference(&handle));
+    require_cublas(cublas().create_preference(&handle));
     const Resource preference(handle, cublas().destroy_preference);
     set(cublas().set_preference, preference, prefer_scratch_bytes, max_library_scratch);
     // Partial sums must meet in FP32, and in a fixed order.
@@ -140,13 +140,13 @@ class CublasCall : public LibraryCall {
     }
     std::vector<Suggestion> suggestions(rank + 1);
     int count = 0;
-    require(cublas().suggest(handle_, description(nullptr).get(), filter_.get(), image_.get(),
-                             result_.get(), result_.get(), handle, rank + 1, suggestions.data(),
-                             &count));
+    require_cublas(cublas().suggest(handle_, description(nullptr).get(), filter_.get(),
+                                    image_.get(), result_.get(), result_.get(), handle, rank + 1,
+                                    suggestions.data(), &count));
     if (count <= rank) {
       throw error("cuBLASLt has only {} algorithms for a product", count);
     }
-    require(suggestions[rank].state);
+    require_cublas(suggestions[rank].state);
     return suggestions[rank];
   }
 

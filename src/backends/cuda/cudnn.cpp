@@ -48,7 +48,7 @@ const Cudnn& cudnn() {
   return api;
 }
 
-void require(Status status) {
+void require_cudnn(Status status) {
   if (status != 0) {
     throw error("cuDNN refuses a convolution, with status {}", status);
   }
@@ -56,7 +56,7 @@ void require(Status status) {
 
 Resource make(Cudnn::Create create, Cudnn::Destroy destroy) {
   Handle handle = nullptr;
-  require(create(&handle));
+  require_cudnn(create(&handle));
   return {handle, destroy};
 }
 
@@ -83,15 +83,17 @@ class CudnnCall : public LibraryCall {
                      {y.output * x.output * pixel, x.output * pixel, pixel});
     bias_ =
         tensor({1, problem.features, 1, 1}, {problem.features, problem.features, problem.features});
-    require(cudnn().set_filter(filter_.get(), type_, channels_last, narrow(problem.features),
-                               narrow(problem.channels), narrow(y.size), narrow(x.size)));
-    require(cudnn().set_window(window_.get(), narrow(y.padding), narrow(x.padding),
-                               narrow(y.stride), narrow(x.stride), narrow(y.dilation),
-                               narrow(x.dilation), cross_correlation, data_float));
-    require(cudnn().set_math(window_.get(), type_ == data_half ? tensor_core_math : plain_math));
-    require(cudnn().set_activation(activation_.get(), identity, propagate_nan, 0));
-    require(cudnn().scratch_bytes(handle_, image_.get(), filter_.get(), window_.get(),
-                                  result_.get(), implicit_precomputed_product, &scratch_bytes_));
+    require_cudnn(cudnn().set_filter(filter_.get(), type_, channels_last, narrow(problem.features),
+                                     narrow(problem.channels), narrow(y.size), narrow(x.size)));
+    require_cudnn(cudnn().set_window(window_.get(), narrow(y.padding), narrow(x.padding),
+                                     narrow(y.stride), narrow(x.stride), narrow(y.dilation),
+                                     narrow(x.dilation), cross_correlation, data_float));
+    require_cudnn(
+        cudnn().set_math(window_.get(), type_ == data_half ? tensor_core_math : plain_math));
+    require_cudnn(cudnn().set_activation(activation_.get(), identity, propagate_nan, 0));
+    require_cudnn(cudnn().scratch_bytes(handle_, image_.get(), filter_.get(), window_.get(),
+                                        result_.get(), implicit_precomputed_product,
+                                        &scratch_bytes_));
     if (scratch_bytes_ > max_library_scratch) {
       throw error("cuDNN wants {} bytes of scratch memory", scratch_bytes_);
     }
@@ -103,14 +105,14 @@ class CudnnCall : public LibraryCall {
     // The stream is a setting of the handle, which all calls share.
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);
-    require(cudnn().set_stream(handle_, stream));
+    require_cudnn(cudnn().set_stream(handle_, stream));
     const float residual_share = epilogue_.adds_residual ? 1 : 0;
     const Status status = cudnn().convolve(
         handle_, &epilogue_.scale, image_.get(), operands.image, filter_.get(), operands.filter,
         window_.get(), implicit_precomputed_product, scratch, scratch_bytes_, &residual_share,
         result_.get(), epilogue_.adds_residual ? operands.residual : operands.result, bias_.get(),
         operands.bias, activation_.get(), result_.get(), operands.result);
-    require(status);
+    require_cudnn(status);
   }
 
  private:
@@ -118,7 +120,7 @@ class CudnnCall : public LibraryCall {
     static LibraryHandles handles;
     return handles.of(device, [] {
       Handle handle = nullptr;
-      require(cudnn().create(&handle));
+      require_cudnn(cudnn().create(&handle));
       return handle;
     });
   }
@@ -127,9 +129,9 @@ class CudnnCall : public LibraryCall {
   Resource tensor(const std::array<int64_t, 4>& extents,
                   const std::array<int64_t, 3>& strides) const {
     Resource made = make(cudnn().create_tensor, cudnn().destroy_tensor);
-    require(cudnn().set_tensor(made.get(), type_, narrow(extents[0]), narrow(extents[1]),
-                               narrow(extents[2]), narrow(extents[3]), narrow(strides[0]), 1,
-                               narrow(strides[1]), narrow(strides[2])));
+    require_cudnn(cudnn().set_tensor(made.get(), type_, narrow(extents[0]), narrow(extents[1]),
+                                     narrow(extents[2]), narrow(extents[3]), narrow(strides[0]), 1,
+                                     narrow(strides[1]), narrow(strides[2])));
     return made;
   }
 

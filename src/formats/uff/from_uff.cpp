@@ -82,9 +82,9 @@ DeclaredShape listed_shape(const Extents& extents) {
   return declared_shape(extents.empty() ? std::nullopt : std::optional(extents));
 }
 
-class Translator {
+class FromUff {
  public:
-  Translator(ModelGraph& model, bool is_lossy)
+  FromUff(ModelGraph& model, bool is_lossy)
       : model_(model), index_(model), maker_(model), is_lossy_(is_lossy) {
     for (const ModelNode& node : model.nodes) {
       is_custom_.push_back(node.op.starts_with('_'));
@@ -103,7 +103,7 @@ class Translator {
   }
 
  private:
-  using Rule = void (Translator::*)(ModelNode&, const ModelNode&);
+  using Rule = void (FromUff::*)(ModelNode&, const ModelNode&);
 
   struct CoreOp {
     /// Any more are control inputs, which lost their mark. Negative for any number.
@@ -114,34 +114,34 @@ class Translator {
 
   void translate(ModelNode& node) {
     static const std::map<std::string_view, CoreOp> core_ops{
-        {"Activation", {1, &Translator::function}},
-        {"ArgMax", {1, &Translator::position}},
-        {"ArgMin", {1, &Translator::position}},
-        {"BatchNorm", {5, &Translator::batch_norm}},
-        {"Binary", {2, &Translator::function}},
-        {"Concat", {-1, &Translator::concat}},
-        {"Conv", {2, &Translator::conv}},
-        {"ConvTranspose", {3, &Translator::conv}},
-        {"ExpandDims", {1, &Translator::axis_operand}},
-        {"Flatten", {1, &Translator::flatten}},
-        {"FullyConnected", {2, &Translator::product}},
+        {"Activation", {1, &FromUff::function}},
+        {"ArgMax", {1, &FromUff::position}},
+        {"ArgMin", {1, &FromUff::position}},
+        {"BatchNorm", {5, &FromUff::batch_norm}},
+        {"Binary", {2, &FromUff::function}},
+        {"Concat", {-1, &FromUff::concat}},
+        {"Conv", {2, &FromUff::conv}},
+        {"ConvTranspose", {3, &FromUff::conv}},
+        {"ExpandDims", {1, &FromUff::axis_operand}},
+        {"Flatten", {1, &FromUff::flatten}},
+        {"FullyConnected", {2, &FromUff::product}},
         {"Gather", {2, nullptr}},
-        {"GatherV2", {2, &Translator::axis_operand}},
+        {"GatherV2", {2, &FromUff::axis_operand}},
         {"Identity", {1, nullptr}},
-        {"LRN", {1, &Translator::response_norm}},
-        {"LeakyRelu", {1, &Translator::leaky_relu}},
-        {"MarkOutput", {-1, &Translator::mark_output}},
+        {"LRN", {1, &FromUff::response_norm}},
+        {"LeakyRelu", {1, &FromUff::leaky_relu}},
+        {"MarkOutput", {-1, &FromUff::mark_output}},
         {"Pad", {2, nullptr}},
-        {"Pool", {1, &Translator::pool}},
-        {"Reduce", {1, &Translator::reduce}},
-        {"Reshape", {2, &Translator::reshape}},
-        {"Shape", {1, &Translator::shape}},
+        {"Pool", {1, &FromUff::pool}},
+        {"Reduce", {1, &FromUff::reduce}},
+        {"Reshape", {2, &FromUff::reshape}},
+        {"Shape", {1, &FromUff::shape}},
         {"Softmax", {1, nullptr}},
-        {"Squeeze", {1, &Translator::squeeze}},
-        {"Stack", {-1, &Translator::stack}},
-        {"StridedSlice", {4, &Translator::strided_slice}},
-        {"Transpose", {1, &Translator::transpose}},
-        {"Unary", {1, &Translator::function}}};
+        {"Squeeze", {1, &FromUff::squeeze}},
+        {"Stack", {-1, &FromUff::stack}},
+        {"StridedSlice", {4, &FromUff::strided_slice}},
+        {"Transpose", {1, &FromUff::transpose}},
+        {"Unary", {1, &FromUff::function}}};
     const auto core = core_ops.find(node.op);
     if (node.op == "Input") {
       input(node);
@@ -505,7 +505,7 @@ void translate_from_uff(ModelGraph& model, bool is_lossy) {
       bare_reductions.push_back(node.name);
     }
   }
-  Translator(model, is_lossy).run();
+  FromUff(model, is_lossy).run();
   const Neighbours neighbours(model);
   for (const std::string& name : bare_reductions) {
     guess_kept_axes(model, neighbours, neighbours.index().find(name)->node);

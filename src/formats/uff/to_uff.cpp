@@ -12,42 +12,42 @@ namespace {
 /// A node in UFF's terms, or nothing if no core op means exactly the same.
 using Core = std::optional<ModelNode>;
 
-class Translator {
+class ToUff {
  public:
-  Translator(const ModelGraph& model, const TensorIndex& index, const ModelNode& node)
+  ToUff(const ModelGraph& model, const TensorIndex& index, const ModelNode& node)
       : model_(model), index_(index), node_(node) {}
 
   Core run() const {
-    using Rule = Core (Translator::*)() const;
+    using Rule = Core (ToUff::*)() const;
     static const std::map<std::string_view, Rule> rules{
-        {"ArgMax", &Translator::position},
-        {"ArgMin", &Translator::position},
-        {"BiasAdd", &Translator::bias_add},
-        {"ConcatV2", &Translator::concat},
-        {"Const", &Translator::constant},
-        {"Conv2D", &Translator::conv},
-        {"Conv2DBackpropInput", &Translator::conv_transpose},
-        {"DepthwiseConv2dNative", &Translator::depthwise},
-        {"ExpandDims", &Translator::expand_dims},
-        {"FusedBatchNorm", &Translator::batch_norm},
-        {"FusedBatchNormV2", &Translator::batch_norm},
-        {"FusedBatchNormV3", &Translator::batch_norm},
-        {"Gather", &Translator::gather},
-        {"GatherV2", &Translator::gather},
-        {"Identity", &Translator::identity},
-        {"LRN", &Translator::response_norm},
-        {"LeakyRelu", &Translator::leaky_relu},
-        {"MatMul", &Translator::product},
-        {"Pack", &Translator::stack},
-        {"Pad", &Translator::pair},
-        {"Placeholder", &Translator::input},
-        {"ReadVariableOp", &Translator::identity},
-        {"Reshape", &Translator::pair},
-        {"Shape", &Translator::shape},
-        {"Softmax", &Translator::softmax},
-        {"Squeeze", &Translator::squeeze},
-        {"StridedSlice", &Translator::strided_slice},
-        {"Transpose", &Translator::transpose}};
+        {"ArgMax", &ToUff::position},
+        {"ArgMin", &ToUff::position},
+        {"BiasAdd", &ToUff::bias_add},
+        {"ConcatV2", &ToUff::concat},
+        {"Const", &ToUff::constant},
+        {"Conv2D", &ToUff::conv},
+        {"Conv2DBackpropInput", &ToUff::conv_transpose},
+        {"DepthwiseConv2dNative", &ToUff::depthwise},
+        {"ExpandDims", &ToUff::expand_dims},
+        {"FusedBatchNorm", &ToUff::batch_norm},
+        {"FusedBatchNormV2", &ToUff::batch_norm},
+        {"FusedBatchNormV3", &ToUff::batch_norm},
+        {"Gather", &ToUff::gather},
+        {"GatherV2", &ToUff::gather},
+        {"Identity", &ToUff::identity},
+        {"LRN", &ToUff::response_norm},
+        {"LeakyRelu", &ToUff::leaky_relu},
+        {"MatMul", &ToUff::product},
+        {"Pack", &ToUff::stack},
+        {"Pad", &ToUff::pair},
+        {"Placeholder", &ToUff::input},
+        {"ReadVariableOp", &ToUff::identity},
+        {"Reshape", &ToUff::pair},
+        {"Shape", &ToUff::shape},
+        {"Softmax", &ToUff::softmax},
+        {"Squeeze", &ToUff::squeeze},
+        {"StridedSlice", &ToUff::strided_slice},
+        {"Transpose", &ToUff::transpose}};
     if (const auto rule = rules.find(node_.op); rule != rules.end()) {
       return (this->*rule->second)();
     }
@@ -269,7 +269,7 @@ ModelNode as_custom(ModelNode node) {
 
 Core as_core(const ModelGraph& model, const TensorIndex& index, const ModelNode& node) {
   try {
-    return Translator(model, index, node).run();
+    return ToUff(model, index, node).run();
   } catch (const Error&) {
     // An attribute is not what the core op takes. Import will tell, should the node be needed.
     return std::nullopt;
