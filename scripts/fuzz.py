@@ -32,7 +32,13 @@ def write_seeds(tenon: Path, folder: Path) -> None:
     for path in corpus.values():
         path.mkdir(parents=True)
     for script, count in (("random_graphs", "60"), ("random_onnx", "200")):
-        command = [sys.executable, f"{ROOT}/scripts/{script}.py", "--seeds", count]
+        command = [
+            sys.executable,
+            f"{ROOT}/scripts/{script}.py",
+            "--seeds",
+            count,
+            f"--tenon={tenon}",
+        ]
         subprocess.run([*command, "--write", folder / script], check=True, capture_output=True)
 
     def write(*words: str | Path) -> None:

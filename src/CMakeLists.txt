@@ -43,6 +43,11 @@ file(GLOB hot_loops backends/cpu/kernels/*.cpp backends/cpu/tile*.cpp backends/c
 set_source_files_properties(
   ${hot_loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 
+if(TENON_BUILD_FUZZER)
+  # No fuzz target runs the kernels, and instrumenting them takes over ten minutes.
+  set_source_files_properties(backends/cpu/kernels/simd.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+endif()
+
 add_executable(tenon_cli ${cli_sources})
 tenon_join_sources(tenon_cli ${cli_sources})
 set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon)

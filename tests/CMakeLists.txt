@@ -49,9 +49,9 @@ target_compile_options(tenon_tests PRIVATE -O0)
 target_compile_definitions(tenon_tests PRIVATE TENON_PROGRAM="$<TARGET_FILE:tenon_cli>")
 set_source_files_properties(import/operators_page_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_DOCS="${PROJECT_SOURCE_DIR}/docs")
-set_source_files_properties(cli/saved_model_test.cpp fuzz/findings_test.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(cli/saved_model_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             TENON_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-set_source_files_properties(engine/kept_engines_test.cpp
+set_source_files_properties(engine/kept_engines_test.cpp fuzz/damage_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(tenon_tests tenon_cli)
 gtest_discover_tests(tenon_tests DISCOVERY_MODE PRE_TEST)
