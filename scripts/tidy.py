@@ -4,7 +4,8 @@
 A pass is remembered by the content of the file, of every header that it includes, of its flags and
 of the configuration. The stamps lie in the user's cache folder, and all clones share them.
 
-Most of clang-tidy's time goes into the standard headers, so it reads several files as one.
+Most of clang-tidy's time goes into the standard headers, so it reads as one the files that the
+build compiles as one.
 """
 
 import argparse
@@ -26,7 +27,6 @@ CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 STAMPS = CACHE_HOME / "tenon-dev" / "tidy"
 # The build's flags are for g++, which has warnings that clang does not know.
 TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
-BATCH = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Unit:
     directory: Path
     # The compiler and its arguments, without the output file.
     command: list[str]
+    # What the compiler is given: the source, or the file in which CMake joins it with others.
+    compiled: Path
 
     @property
     def flags(self) -> list[str]:
@@ -58,7 +60,8 @@ def read_units(build: Path) -> list[Unit]:
         del command[output : output + 2]
         for part in parts_of(source):
             if not part.is_relative_to(build):
-                units[part] = Unit(part, Path(entry["directory"]), [*command[:-1], str(part)])
+                own_command = [*command[:-1], str(part)]
+                units[part] = Unit(part, Path(entry["directory"]), own_command, source)
     return [units[source] for source in sorted(units)]
 
 
@@ -84,31 +87,11 @@ def stamp_of(unit: Unit) -> Path:
     return STAMPS / hashlib.sha256(key.encode()).hexdigest()
 
 
-def own_names(unit: Unit) -> set[str]:
-    """Roughly, what a file defines outside classes and functions."""
-    text = unit.source.read_text()
-    types = re.findall(r"^(?:class|struct|enum class|using) (\w+)", text, re.MULTILINE)
-    others = re.findall(r"^\w[^(={;\n]* (\w+)(?:\(| =|\{|;)", text, re.MULTILINE)
-    return {*types, *others}
-
-
 def form_batches(units: list[Unit]) -> list[list[Unit]]:
-    """Files with the same flags, and no macros or clashing names, can be read as one."""
-    alone = []
-    batches: defaultdict[tuple[str, ...], list[tuple[list[Unit], set[str]]]] = defaultdict(list)
+    batches: defaultdict[Path, list[Unit]] = defaultdict(list)
     for unit in units:
-        if re.search(r"^#define|^using namespace", unit.source.read_text(), re.MULTILINE):
-            alone.append([unit])
-            continue
-        names, like = own_names(unit), batches[tuple(unit.flags)]
-        for batch, taken in like:
-            if len(batch) < BATCH and not taken & names:
-                batch.append(unit)
-                taken |= names
-                break
-        else:
-            like.append(([unit], names))
-    return [batch for like in batches.values() for batch, _ in like] + alone
+        batches[unit.compiled].append(unit)
+    return list(batches.values())
 
 
 def run_tidy(batch: list[Unit]) -> subprocess.CompletedProcess[str]:

@@ -1,6 +1,8 @@
 #include "cli/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
 
 #include "cli/console.h"
 
@@ -40,6 +42,22 @@ NamedFile split_named_file(const std::string& text, bool needs_file) {
     throw Error("'" + text + "' is not NAME=FILE.npy");
   }
   return {unescaped(text.substr(0, equals)), has_file ? text.substr(equals + 1) : ""};
+}
+
+/// CLI::AsSizeValue takes no fractions.
+std::int64_t parse_bytes(const std::string& text) {
+  static const std::map<std::string, double> units{
+      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  double count = -1;
+  const char* const end = text.data() + text.size();
+  const std::string rest(std::from_chars(text.data(), end, count).ptr, end);
+  const auto unit = units.find(CLI::detail::to_lower(rest));
+  const bool is_size = unit != units.end() && count >= 0 && count * unit->second < 1e18;
+  if (!is_size) {
+    throw Error("'" + text + "' is not a size, such as 512MiB or 1.5GB");
+  }
+  return std::llround(count * unit->second);
 }
 
 /// CLI::Range lets NaN through.
@@ -115,12 +133,9 @@ void add_common_options(CLI::App& command, Arguments& arguments) {
                   "The longest to time kernels for; by default 30, or 0 for run")
       ->type_name("SECONDS")
       ->check(check_seconds);
-  command
-      .add_option_function<std::int64_t>(
-          "--max-memory", [&](std::int64_t bytes) { options.max_memory = bytes; },
-          "The most for a plan's weights and activations, such as 512MiB or 2GB")
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->type_name("SIZE");
+  add_each(command, "--max-memory", "SIZE",
+           "The most for a plan's weights and activations, such as 512MiB or 1.5GB",
+           [&](const std::string& text) { options.max_memory = parse_bytes(text); });
   add_each(command, "--cache", "DIR", "Where compiled kernels and timings are kept",
            [&](const std::string& text) { options.cache = text; });
   command.add_flag_function(

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdio>
 #include <string>
 #include <utility>
 
@@ -13,6 +14,11 @@ namespace {
 constexpr std::string_view erase_line = "\r\x1b[K";
 
 bool progress_is_showing = false;
+
+/// There is nowhere to report a failure of this, and it should not stop the work.
+void write_to_standard_error(const std::string_view text) {
+  static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+}
 
 }  // namespace
 
@@ -33,20 +39,20 @@ void attach_console(Logger& logger) {
     next_update = std::chrono::steady_clock::now() + 100ms;
     constexpr int width = 30;
     const std::string bar(static_cast<std::size_t>(fraction * width), '#');
-    fmt::print(stderr, "{}[{:<{}}] {}", erase_line, bar, width, activity);
+    write_to_standard_error(fmt::format("{}[{:<{}}] {}", erase_line, bar, width, activity));
     progress_is_showing = true;
   };
 }
 
 void clear_progress() {
   if (std::exchange(progress_is_showing, false)) {
-    fmt::print(stderr, "{}", erase_line);
+    write_to_standard_error(erase_line);
   }
 }
 
 void print_diagnostic(std::string_view prefix, std::string_view message) {
   clear_progress();
-  fmt::print(stderr, "{}{}\n", prefix, printable(message));
+  write_to_standard_error(fmt::format("{}{}\n", prefix, printable(message)));
 }
 
 std::string printable(std::string_view text) {

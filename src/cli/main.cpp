@@ -5,6 +5,12 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 
+namespace {
+
+constexpr const char* output_failure = "cannot write to standard output";
+
+}  // namespace
+
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only printing can throw
   using namespace tenon::cli;        // NOLINT(google-build-using-namespace)
   // A write past the file size limit then fails like any other, and leaves nothing behind.
@@ -39,7 +45,7 @@ int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only 
         break;
     }
     if (std::fflush(stdout) != 0) {
-      throw tenon::Error("cannot write to standard output");
+      throw tenon::Error(output_failure);
     }
     return status;
   } catch (const Exit& exit) {
@@ -51,6 +57,10 @@ int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only 
     print_diagnostic("error: ", "out of memory");
     return refused;
   } catch (const std::exception& fault) {
+    if (std::ferror(stdout) != 0) {
+      print_diagnostic("error: ", output_failure);
+      return refused;
+    }
     print_diagnostic("internal error: ", fault.what());
     return internal_fault;
   }

@@ -55,6 +55,8 @@ Formula is_nan(Formula x) { return x.call(not_equal, x); }
 
 Formula is_infinite(Formula x) { return x.call(ScalarFunction::abs).call(equal, HUGE_VAL); }
 
+Formula square(Formula x) { return x * x; }
+
 Formula sign(Formula x) {
   return where(x < 0.0, x.number(-1), where(x.number(0) < x, x.number(1), x));
 }

@@ -49,6 +49,7 @@ Formula clamp(Formula x, double lowest, double highest);
 Formula is_nan(Formula x);
 Formula is_infinite(Formula x);
 Formula sign(Formula x);
+Formula square(Formula x);
 Formula round_half_up(Formula x);
 Formula round_half_away(Formula x);
 Formula relu(Formula x);

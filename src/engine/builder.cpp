@@ -219,15 +219,24 @@ std::shared_ptr<const EngineCore> build_core(Graph graph, const BuildOptions& op
   const auto plan_engine = [&](Graph chosen, Narrowing narrowing, double tune_seconds) {
     auto core = std::make_shared<EngineCore>(
         Portable{std::move(chosen), exact.ranges, std::move(narrowing)}, backend, options, origin);
+    // A refusal gives the most that any plan needs, so the others are still made, without tuning.
+    std::optional<OverMemoryLimit> refusal;
     for (int number = 0; number < count_of(requests); ++number) {
       PlanRequest& request = requests[number];
       request.samples = samples;
-      request.tune_seconds = tune_seconds / count_of(requests);
-      if (number < rungs) {
-        plan_rung(*core, request, number == 0, logger);
-      } else {
-        core->plan(request);
+      request.tune_seconds = refusal ? 0 : tune_seconds / count_of(requests);
+      try {
+        if (number < rungs) {
+          plan_rung(*core, request, number == 0, logger);
+        } else {
+          core->plan(request);
+        }
+      } catch (const OverMemoryLimit& over) {
+        refusal = refusal && refusal->needed() >= over.needed() ? *refusal : over;
       }
+    }
+    if (refusal) {
+      throw OverMemoryLimit(*refusal);
     }
     return core;
   };

@@ -51,8 +51,9 @@ bool restore(std::vector<Choice>& choices, const PlanRecord& record) {
 OverMemoryLimit::OverMemoryLimit(const std::vector<Extents>& input_shapes, int64_t needed,
                                  int64_t allowed)
     : Error(fmt::format("the plan for the input shapes {} needs {} bytes, and the limit is {}",
-                        input_shapes, needed, allowed)) {
-  hint("raise the limit (command line: --max-memory), or take smaller shapes");
+                        input_shapes, needed, allowed)),
+      needed_(needed) {
+  hint("raise the limit (command line: --max-memory), or build for smaller shapes");
 }
 
 EngineCore::EngineCore(Portable portable, std::shared_ptr<const Backend> backend,
@@ -169,20 +170,25 @@ std::shared_ptr<const Plan> EngineCore::compile(const std::shared_ptr<const Sche
                                                 const PlanRequest& request) const {
   const Binaries none;
   const Binaries& known = request.saved != nullptr ? request.saved->binaries : none;
-  std::shared_ptr<const Plan> plan = backend_->make_plan(schedule, selection_of(choices), known);
+  const Selection wanted = selection_of(choices);
+  std::shared_ptr<const Plan> plan = backend_->make_plan(schedule, wanted, known);
   if (!max_memory_ || plan->memory_bytes() <= *max_memory_) {
     return plan;
   }
-  const int64_t wanted = std::exchange(plan, nullptr)->memory_bytes();
+  int64_t needed = std::exchange(plan, nullptr)->memory_bytes();
   choices = find_choices(*backend_, *schedule);
-  plan = backend_->make_plan(schedule, selection_of(choices), known);
-  if (plan->memory_bytes() > *max_memory_) {
-    throw OverMemoryLimit(request.input_shapes, std::min(wanted, plan->memory_bytes()),
-                          *max_memory_);
+  if (const Selection untuned = selection_of(choices); untuned != wanted) {
+    plan = backend_->make_plan(schedule, untuned, known);
+    if (plan->memory_bytes() <= *max_memory_) {
+      log(logger_, Severity::warning,
+          "the tuned plan needs {} bytes, which is over the limit, so an untuned one is used",
+          needed);
+      return plan;
+    }
+    // A build with this limit tries the untuned plan first.
+    needed = plan->memory_bytes();
   }
-  log(logger_, Severity::warning,
-      "the tuned plan needs {} bytes, which is over the limit, so an untuned one is used", wanted);
-  return plan;
+  throw OverMemoryLimit(request.input_shapes, needed, *max_memory_);
 }
 
 EnginePlan EngineCore::make_plan(const PlanRequest& request) const {

@@ -48,6 +48,11 @@ struct PlanRequest {
 class OverMemoryLimit : public Error {
  public:
   OverMemoryLimit(const std::vector<Extents>& input_shapes, int64_t needed, int64_t allowed);
+
+  int64_t needed() const { return needed_; }
+
+ private:
+  int64_t needed_;
 };
 
 /// What an Engine is: a portable graph, a device, and the plans made for it so far.

@@ -8,8 +8,8 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
-#include "formats/edit.h"
 #include "formats/free_batch.h"
+#include "formats/query.h"
 #include "tenon/engine.h"
 
 namespace tenon {

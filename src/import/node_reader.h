@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compose/math.h"
-#include "formats/edit.h"
+#include "formats/query.h"
 #include "ir/builder.h"
 
 namespace tenon {

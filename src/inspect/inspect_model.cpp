@@ -5,7 +5,7 @@
 #include "engine/inputs.h"
 #include "engine/internals.h"
 #include "engine/lowered_plan.h"
-#include "formats/edit.h"
+#include "formats/query.h"
 #include "import/plugins.h"
 #include "inspect/types.h"
 #include "passes/passes.h"

@@ -117,6 +117,22 @@ std::vector<int> Kernel::writes() const {
   return buffers;
 }
 
+std::vector<int> Schedule::count_loads() const {
+  std::vector<int> loads(buffers.size());
+  const auto count_in = [&](const Program& program) {
+    for (const Instruction& step : program.instructions) {
+      if (step.reads_memory()) {
+        ++loads[step.buffer];
+      }
+    }
+  };
+  for (const Kernel& kernel : kernels) {
+    std::ranges::for_each(kernel.operands, count_in);
+    count_in(kernel.result);
+  }
+  return loads;
+}
+
 const Buffer* Schedule::constant_behind(const Program& program) const {
   const Instruction* const load = program.as_load();
   const bool constant = load != nullptr && buffers[load->buffer].role == Buffer::Role::constant;

@@ -41,6 +41,8 @@ struct SweepAxis {
   }
   /// Whether some window reaches beyond the input.
   bool pads() const { return padding > 0 || extent_under(output) - padding > input; }
+  /// Whether each window is just the pixel in its own place.
+  bool keeps_pixels() const { return size == 1 && input == output && !pads(); }
 };
 
 /// A window sliding over images that always have three spatial axes: z, y and x.
@@ -56,12 +58,7 @@ struct Sweep {
     return axes[0].input == 1 && axes[0].output == 1 && axes[0].size == 1 && axes[0].padding == 0;
   }
   /// Whether each row reads just its own pixel.
-  bool is_plain_matrix() const {
-    return taps() == 1 && std::ranges::all_of(axes, [](const SweepAxis& axis) {
-             return axis.input == axis.output && axis.padding == 0 &&
-                    (axis.stride == 1 || axis.input == 1);
-           });
-  }
+  bool is_plain_matrix() const { return std::ranges::all_of(axes, &SweepAxis::keeps_pixels); }
   /// The image, z, y and x that a tap of a row reads, guarded against padding.
   IndexMap read(const Expr& row, const Expr& tap) const;
 };
@@ -255,6 +252,8 @@ struct Schedule {
   int output_count() const { return count_of(output_shapes); }
   /// The constant that a program only loads from, if that is all it does.
   const Buffer* constant_behind(const Program& program) const;
+  /// For each buffer, how many instructions read it.
+  std::vector<int> count_loads() const;
 };
 
 /// A contraction, stencil or reduction by its definition: `combine` of `term` along the steps.

@@ -15,12 +15,6 @@ using Kind = Instruction::Kind;
 /// be cut short.
 using InStep = std::optional<std::vector<int>>;
 
-bool keeps_pixels(const Sweep& sweep) {
-  return std::ranges::all_of(sweep.axes, [](const SweepAxis& axis) {
-    return axis.size == 1 && axis.input == axis.output && axis.padding == 0 && !axis.pads();
-  });
-}
-
 InStep operands_in_step(const Kernel& kernel, int64_t examples) {
   const Extents& shape = kernel.result.shape;
   const bool has_groups = shape[0] > 1;
@@ -35,7 +29,8 @@ InStep operands_in_step(const Kernel& kernel, int64_t examples) {
                    // stores.
                    return has_groups
                               ? when(true, {0, 1})
-                              : when(by_image(problem.sweep) || keeps_pixels(problem.sweep), {0});
+                              : when(by_image(problem.sweep) || problem.sweep.is_plain_matrix(),
+                                     {0});
                  },
                  [&](const Stencil& problem) { return when(by_image(problem.sweep), {0}); },
                  [&](const ContractionThenStencil& problem) {

@@ -10,18 +10,14 @@ IndexMap regroup(const Shape& space, const Shape& shape, const AxisOrder& order)
   return IndexMap::reshape(permuted(shape, order), space).then(IndexMap::transpose(shape, order));
 }
 
-bool is_idle(const SweepAxis& axis) {
-  return axis.size == 1 && axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;
-}
-
 /// The fastest kernels are planar. A window within each frame of a video, or along time alone, is
 /// too, once the axes that it leaves alone are joined.
 Sweep flattened(const Sweep& sweep) {
   const auto& [z, y, x] = sweep.axes;
-  if (is_idle(z)) {
+  if (z.keeps_pixels()) {
     return {sweep.images * z.input, {SweepAxis{}, y, x}};
   }
-  if (is_idle(y) && is_idle(x)) {
+  if (y.keeps_pixels() && x.keeps_pixels()) {
     const int64_t pixels = y.input * x.input;
     return {sweep.images, {SweepAxis{}, z, {.input = pixels, .output = pixels}}};
   }

@@ -5,20 +5,11 @@
 namespace tenon {
 
 Handovers::Handovers(const Schedule& schedule)
-    : schedule_(schedule), writers_(schedule.buffers.size()), loads_(schedule.buffers.size(), 0) {
-  const auto count_loads = [&](const Program& program) {
-    for (const Instruction& step : program.instructions) {
-      if (step.reads_memory()) {
-        ++loads_[step.buffer];
-      }
-    }
-  };
+    : schedule_(schedule), writers_(schedule.buffers.size()), loads_(schedule.count_loads()) {
   for (const Kernel& kernel : schedule.kernels) {
     for (const int buffer : kernel.writes()) {
       writers_[buffer].push_back(&kernel);
     }
-    std::ranges::for_each(kernel.operands, count_loads);
-    count_loads(kernel.result);
   }
 }
 
@@ -49,13 +40,9 @@ const Kernel* Handovers::feeder(const Program& operand) const {
 
 const Contraction* as_dense_layer(const Schedule& schedule, const Kernel& kernel) {
   const auto* const layer = std::get_if<Contraction>(&kernel.problem);
-  const auto reads_each_pixel = [](const SweepAxis& axis) {
-    return axis.size == 1 && axis.padding == 0 && axis.input == axis.output && !axis.pads();
-  };
   const bool dense = layer != nullptr && layer->groups == 1 && layer->channels > 0 &&
                      !layer->row_epsilon && kernel.factors != DataType::u8 &&
-                     std::ranges::all_of(layer->sweep.axes, reads_each_pixel) &&
-                     kernel.operands[0].type() == DataType::f32 &&
+                     layer->sweep.is_plain_matrix() && kernel.operands[0].type() == DataType::f32 &&
                      schedule.constant_behind(kernel.operands[1]) != nullptr;
   return dense ? layer : nullptr;
 }

@@ -1,6 +1,7 @@
 #include "reference/fold.h"
 
 #include <algorithm>
+#include <set>
 
 #include "reference/evaluate.h"
 
@@ -8,6 +9,8 @@ namespace tenon {
 namespace {
 
 constexpr int64_t small_elements = 4096;
+/// Folds in a row could otherwise double a constant again and again.
+constexpr int64_t max_grown_elements = 1 << 26;
 /// Shape tensors are tiny; anything longer is data.
 constexpr int64_t max_shape_elements = 256;
 
@@ -128,6 +131,20 @@ std::optional<Symbolic> evaluate_symbolically(const Node& node,
   return moves ? move_symbolically(node, operands) : std::nullopt;
 }
 
+/// The elements of a node's constants together, though only the largest counts beyond a limit.
+int64_t room_to_fold(const Node& node) {
+  std::set<const Constant*> constants;
+  int64_t together = 0;
+  int64_t largest = 0;
+  for (const Value operand : node.operands) {
+    if (const auto [constant, is_new] = constants.insert(underlying_constant(operand)); is_new) {
+      together += (*constant)->value.size();
+      largest = std::max(largest, (*constant)->value.size());
+    }
+  }
+  return std::max(largest, std::min(together, max_grown_elements));
+}
+
 }  // namespace
 
 bool is_constant(Value value) { return underlying_constant(value) != nullptr; }
@@ -169,10 +186,7 @@ std::optional<Value> fold_constants(Builder& builder, const Node& node) {
       !std::ranges::all_of(node.operands, is_constant) || !is_bound(node.op)) {
     return std::nullopt;
   }
-  int64_t stored = 0;
-  for (const Value operand : node.operands) {
-    stored += underlying_constant(operand)->value.size();
-  }
+  const int64_t stored = room_to_fold(node);
   // A broadcast stays a view, since kernels read it more cheaply than its expansion.
   const bool broadcasts =
       node.as<View>() != nullptr &&

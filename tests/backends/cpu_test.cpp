@@ -40,8 +40,8 @@ class OnCpu : public DeviceTest {
       routines.push_back(cpu::make_routine(setting, {count_of(routines), likeliest.name}));
     }
     const auto memory = cpu::join_neighbours(setting, routines);
-    const int64_t line_sums = count_of(memory->buffers) - count_of(schedule()->buffers);
-    return line_sums + std::count(routines.begin(), routines.end(), nullptr);
+    const int64_t partial_sums = count_of(memory->buffers) - count_of(schedule()->buffers);
+    return partial_sums + std::count(routines.begin(), routines.end(), nullptr);
   }
 };
 
@@ -211,6 +211,27 @@ TEST_F(OnCpu, StencilsGatherTheirMeans) {
                 excited(swish(conv(expanded, {3, 3}, 50, 2, 50)))});
   EXPECT_TRUE(has_kernel("then depthwise"));
   EXPECT_EQ(count_joins(), 4);
+}
+
+TEST_F(OnCpu, LargeConvolutionsTakeTheirMeansAndPools) {
+  const auto average = [&](Formula x) { return formula(mean(builder(), x, {1, 2}, true)); };
+  const Formula grouped = relu(conv(input({2, 81, 197, 24}), {3, 3}, 24, 2, 3));
+  const Formula pointwise = biased(conv(input({3, 37, 41, 16}), {1, 1}, 50));
+  const Formula strided = relu(conv(input({1, 71, 300, 3}), {4, 4}, 70, 2));
+  const Formula paired = conv(input({2, 45, 50, 20}), {1, 1}, 160, 1, 2);
+  expect_right({grouped * average(grouped), pointwise * average(pointwise),
+                pool(F::add, pointwise, 2, 2), strided, gelu(pool(F::max, strided, 2, 2)), paired,
+                pool(F::max, paired, 2, 2)});
+  EXPECT_EQ(count_joins(), 5);
+}
+
+TEST_F(OnCpu, WinogradGathersItsMeans) {
+  const auto excited = [&](Formula x) { return x * formula(mean(builder(), x, {1, 2}, true)); };
+  expect_right_in(Precision::fp32,
+                  {excited(relu(conv(input({2, 23, 18, 96}), {3, 3}, 96, 1, 3))),
+                   excited(biased(conv(input({1, 14, 14, 32}), {3, 3}, 110)))},
+                  winograd_tolerance);
+  EXPECT_EQ(count_joins(), 2);
 }
 
 TEST_F(OnCpu, WinogradTakesThePoolAfterIt) {

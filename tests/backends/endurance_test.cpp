@@ -1,12 +1,12 @@
 // An engine in service: many threads, many runs, and a request that is too large.
 // TENON_TEST_RUNS sets the number of runs.
 #include <barrier>
-#include <fstream>
 #include <thread>
 
 #include "support/device_test.h"
 #include "support/engines.h"
 #include "support/errors.h"
+#include "support/memory.h"
 #include "support/random.h"
 #include "tenon/tenon.h"
 
@@ -19,12 +19,6 @@ BuildOptions on_test_device() {
   options.threads = 2;
   options.cache.reset();
   return options;
-}
-
-int64_t resident_bytes() {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
 }
 
 TEST(Endurance, ThreadsAtRandomBatchesGetRightAnswersInFlatMemory) {
@@ -96,7 +90,7 @@ TEST(MemoryLimit, IsRefusedWithTheBytesThatAreEnough) {
   EXPECT_GT(needed, 4 * side * side);
   EXPECT_LT(needed, 3 * 4 * side * side);
   EXPECT_THAT(refusal_at(needed - 1), HasSubstr(fmt::format("needs {} bytes", needed)));
-  options.max_memory = 2 * needed;
+  options.max_memory = needed;
   EXPECT_EQ(build(network, options).run({{"x", filled(DataType::f32, {2, side}, 1)}}).at("y"),
             filled(DataType::f32, {2, side}, 2 * side));
 }

@@ -1,30 +1,23 @@
 #include "base/files.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <fstream>
 
+#include "support/memory.h"
 #include "support/temporary_folder.h"
 
 namespace tenon::testing {
 namespace {
 
-constexpr std::size_t length = std::size_t{16} << 20;
-
-std::size_t resident_bytes() {
-  std::size_t all = 0;
-  std::size_t resident = 0;
-  std::ifstream("/proc/self/statm") >> all >> resident;
-  return resident * getpagesize();
-}
+constexpr int64_t length = 16 << 20;
 
 TEST(ReleaseMapped, FreesAFilesPagesAndReadsThemAgain) {
   const TemporaryFolder folder;
   const std::string content(length, 'x');
   const MappedFile file(folder.write("weights", content));
   ASSERT_TRUE(file.text() == content);
-  const std::size_t before = resident_bytes();
+  const int64_t before = resident_bytes();
   release_mapped(file.bytes().subspan(100));
   EXPECT_LT(resident_bytes(), before - length / 2);
   EXPECT_TRUE(file.text() == content);

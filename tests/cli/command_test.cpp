@@ -29,7 +29,21 @@ TEST_F(Command, TakesALimitOnMemoryWithOrWithoutAUnit) {
   EXPECT_THAT(
       run_on_cpu("build model.pbtxt -o a.tenon --shape x=999x3 --max-memory 1KiB").diagnostics,
       HasSubstr("bytes, and the limit is 1024\n"));
+  EXPECT_THAT(run_on_cpu(run + "0.01kb").diagnostics, HasSubstr("and the limit is 10\n"));
   EXPECT_EQ(run_on_cpu(run + "plenty").status, 2);
+  EXPECT_EQ(run_on_cpu(run + "-1").status, 2);
+}
+
+TEST_F(Command, AFullDiskUnderAStreamIsNoFaultOfTenons) {
+  folder().write("many.pbtxt",
+                 tf::placeholder("x", {-1, 3}) + tf::node(std::string(9000, 'y'), "Neg", {"x"}));
+  // The fixture's own redirections then apply to `exit` alone.
+  const std::string options = " --input x=x.npy --device cpu --cache cache ";
+  EXPECT_EQ(run("run model.pbtxt -v" + options + "2>/dev/full >out; exit $?").status, 0);
+  EXPECT_EQ(folder().read("out"), printed_squares);
+  EXPECT_EQ(run("run missing.pb" + options + "2>/dev/full; exit $?").status, 1);
+  EXPECT_EQ(run("run many.pbtxt" + options + ">/dev/full 2>log; exit $?").status, 1);
+  EXPECT_THAT(folder().read("log"), HasSubstr("error: cannot write to standard output"));
 }
 
 TEST_F(Command, LogsGoToStandardError) {

@@ -54,6 +54,45 @@ TEST(Onnx, DoesNotTakeUnnamedExtentsToBeEqual) {
   EXPECT_EQ(engine.run({{"x", counting({2, 3})}}).at("y"), counting({2, 3}));
 }
 
+/// Conditionals within each other's first branch, the innermost of which negates "x".
+std::string nested_conditionals(int depth) {
+  std::string nodes = fmt::format("node {{ op_type: 'Neg' input: 'x' output: 'y{}' }}", depth);
+  for (int level = depth; level > 0; --level) {
+    nodes = fmt::format(R"(node {{ op_type: 'If' input: 'flag' output: 'y{0}'
+        attribute {{ name: 'then_branch' type: GRAPH g {{ {2} output {{ name: 'y{1}' }} }} }}
+        attribute {{ name: 'else_branch' type: GRAPH g {{
+          node {{ op_type: 'Abs' input: 'x' output: 'z{1}' }} output {{ name: 'z{1}' }} }} }} }})",
+                        level - 1, level, nodes);
+  }
+  return "node { op_type: 'Cast' input: 'x' output: 'flag' attribute { name: 'to' type: INT i: 9 } "
+         "}" +
+         nodes + "node { op_type: 'Identity' input: 'y0' output: 'y' }";
+}
+
+TEST(Onnx, NestsConditionalsUpToTheLimit) {
+  const Tensor x = filled(DataType::f32, {1}, 3);
+  EXPECT_EQ(run(x, nested_conditionals(100)), filled(DataType::f32, {1}, -3));
+  EXPECT_THAT(error_of([&] { run(x, nested_conditionals(130)); }), HasSubstr("more than 128 deep"));
+  EXPECT_THAT(error_of([&] { run(x, nested_conditionals(200)); }), HasSubstr("nested more deeply"));
+}
+
+TEST(Onnx, DoesNotStoreAConstantThatKeepsDoubling) {
+  constexpr int doublings = 22;
+  std::string body = "initializer { name: 'c0' data_type: 1 dims: 1 float_data: 2 }";
+  for (int number = 0; number < doublings; ++number) {
+    body += fmt::format(R"(node {{ op_type: 'Concat' input: ['c{0}', 'c{0}'] output: 'c{1}'
+                                   attribute {{ name: 'axis' type: INT i: 0 }} }})",
+                        number, number + 1);
+  }
+  body += fmt::format("node {{ op_type: 'Mul' input: ['x', 'c{}'] output: 'y' }}", doublings);
+  const Engine engine = build(Model::parse(onnx_model({1}, body)), quick_options());
+  EXPECT_EQ(engine.run({{"x", filled(DataType::f32, {1}, 3)}}).at("y"),
+            filled(DataType::f32, {1 << doublings}, 6));
+  const TemporaryFolder folder;
+  engine.save(folder / "doubling.tenon");
+  EXPECT_LT(std::filesystem::file_size(folder / "doubling.tenon"), 2 << 20);
+}
+
 TEST(Onnx, ConvolvesChannelsFirstWithPadsAndABias) {
   constexpr std::string_view body = R"(
     initializer { name: 'w' data_type: 1 dims: [1, 2, 1, 2] float_data: [1, 10, 100, 1000] }

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "backends/cpu/bands.h"
+#include "backends/cpu/neighbours.h"
 #include "backends/cpu/panels.h"
 #include "backends/cpu/planar.h"
 
@@ -37,7 +38,8 @@ class ContractionRoutine : public BandRoutine {
  public:
   ContractionRoutine(const Job& job, const Contraction& problem,
                      const std::optional<StridedOperand>& image, const Blocking& blocking)
-      : joint_groups_(count_joint_groups(job, problem, image)),
+      : sweep_(problem.sweep),
+        joint_groups_(count_joint_groups(job, problem, image)),
         groups_(problem.groups / joint_groups_),
         taps_(problem.sweep.taps()),
         channels_(problem.channels),
@@ -49,9 +51,8 @@ class ContractionRoutine : public BandRoutine {
         is_far_(product(job.kernel.result.shape) > max_near_elements) {
     const Program panels = as_panels(job.kernel.operands[1], product_.width());
     if (const Buffer* const constant = job.schedule.constant_behind(panels)) {
-      packed_ = job.weights.find_or_make(constant->data, &panels, DataType::f32,
-                                         [&] { return pack_panels(constant->data, panels); });
-      count_packed(packed_.get(), product(panels.shape) * int64_t{sizeof(float)});
+      const auto pack = [&] { return pack_panels(constant->data, panels); };
+      packed_ = hold(job.pack(constant->data, panels, DataType::f32, pack));
     } else {
       packer_ = job.compile(panels);
     }
@@ -89,7 +90,22 @@ class ContractionRoutine : public BandRoutine {
     panel_ = reserve(packer_ ? product_.panel_elements() * size : 0);
   }
 
+  int64_t take_sums(const PartialSums& sums) override {
+    return work_in_bands(band_lines_) && fill_vacancy(sums_after_, sums) ? sums.lines : 0;
+  }
+
+  bool take_pool(const PatchPool& pool) override {
+    if (pool_ || !pool.follows(sweep_) || !work_in_bands(pool.sweep().axes[1].size)) {
+      return false;
+    }
+    pool_scratch_ = reserve(pool.scratch_bytes());
+    return fill_vacancy(pool_, pool);
+  }
+
   int64_t task_count(Share share) const override {
+    if (sums_after_ || pool_) {
+      return Routine::task_count(share);
+    }
     const bool has_fewer_strips = groups_ * joint_groups_ == 1 && !by_panel_;
     return share.of(groups_) * (has_fewer_strips ? share.of(strips_) : strips_) * pieces_;
   }
@@ -99,6 +115,10 @@ class ContractionRoutine : public BandRoutine {
   }
 
   void run_share(int64_t task, Share share, Addresses buffers, std::byte* scratch) const override {
+    if (sums_after_ || pool_) {
+      run_lines(task, buffers, scratch);
+      return;
+    }
     const int64_t group = task / pieces_ / strips_;
     const int64_t strip = task / pieces_ % strips_;
     const int64_t first = task % pieces_ * strip_length(share) / pieces_;
@@ -137,6 +157,49 @@ class ContractionRoutine : public BandRoutine {
   }
 
  private:
+  /// Makes each task a band of an image's lines in all channels, and of a `multiple` of lines. That
+  /// pays only if the result would leave the cache, and the weights stay there.
+  bool work_in_bands(int64_t multiple) {
+    // The sums' bits would vary if this followed the number of threads.
+    constexpr int64_t min_bands = 12;
+    const auto& [z, y, x] = sweep_.axes;
+    const int64_t lines = round_up(ceil_div(tiling_.tile_rows(), x.output), multiple);
+    const int64_t bands = sweep_.images * z.output * ceil_div(y.output, lines);
+    if (!is_far_ || by_panel_ || bands < min_bands) {
+      return false;
+    }
+    band_lines_ = lines;
+    set_ordered_tasks(bands, groups_ * joint_groups_ > 1 ? bands : 0);
+    return true;
+  }
+
+  void run_lines(int64_t task, Addresses buffers, std::byte* scratch) const {
+    const int64_t height = sweep_.axes[1].output;
+    const int64_t length = sweep_.axes[2].output;
+    const int64_t bands = ceil_div(height, band_lines_);
+    const int64_t top = task % bands * band_lines_;
+    const int64_t first_line = task / bands * height + top;
+    const int64_t end_line = first_line + std::min(band_lines_, height - top);
+    for (int64_t row = first_line * length; row < end_line * length; row += tiling_.tile_rows()) {
+      const int64_t rows = std::min(tiling_.tile_rows(), end_line * length - row);
+      for (int64_t group = 0; group < groups_ * joint_groups_; ++group) {
+        for (int64_t strip = 0; strip < tiling_.column_tiles(); ++strip) {
+          const Tile tile = tiling_.over_rows(group, row, rows, strip);
+          if (strip == 0 && group < groups_) {
+            find_pixels(tile, buffers, scratch);
+          }
+          multiply(tile, find_panel(tile, buffers, scratch), buffers, scratch);
+        }
+      }
+    }
+    for (int64_t line = first_line; sums_after_ && line < end_line; ++line) {
+      sums_after_->add_up(line, buffers);
+    }
+    if (pool_) {
+      pool_->run_lines(first_line, end_line - first_line, buffers, scratch + pool_scratch_);
+    }
+  }
+
   std::optional<PixelTable> table_for(const Sweep& sweep,
                                       const std::optional<StridedOperand>& image) const {
     if (!image) {
@@ -197,7 +260,7 @@ class ContractionRoutine : public BandRoutine {
     const int64_t group = tile.origin[0];
     const int64_t number = tile.origin[2] / product_.width();
     if (!packer_) {
-      return static_cast<const float*>(packed_.get()) +
+      return static_cast<const float*>(packed_) +
              (group * panels_ + number) * product_.panel_elements();
     }
     auto* const panel = reinterpret_cast<float*>(scratch + panel_);
@@ -209,6 +272,7 @@ class ContractionRoutine : public BandRoutine {
     return panel;
   }
 
+  Sweep sweep_;
   /// One of these two is 1.
   int64_t joint_groups_;
   int64_t groups_;
@@ -222,7 +286,7 @@ class ContractionRoutine : public BandRoutine {
   TileProgram result_;
   bool is_far_;
   /// Constant weights are packed once; others a panel at a time, as they are needed.
-  SharedWeights::Memory packed_;
+  const void* packed_ = nullptr;
   std::optional<TileProgram> packer_;
   Tiling tiling_;
   int64_t tile_columns_ = 0;
@@ -234,6 +298,11 @@ class ContractionRoutine : public BandRoutine {
   int64_t image_ = 0;
   int64_t sums_ = 0;
   int64_t panel_ = 0;
+  /// The work of later kernels.
+  std::optional<PartialSums> sums_after_;
+  std::optional<PatchPool> pool_;
+  int64_t pool_scratch_ = 0;
+  int64_t band_lines_ = 1;
 };
 
 /// Whole weights, as in a quantised model or a count of neighbours, give exact sums, which a model

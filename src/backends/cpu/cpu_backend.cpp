@@ -114,7 +114,9 @@ class CpuPlan : public Plan, public std::enable_shared_from_this<CpuPlan> {
     int64_t scratch = 0;
     for (const auto& routine : routines_) {
       if (routine != nullptr) {
-        weights.insert_range(routine->packed_bytes());
+        for (const Packed& packed : routine->weights()) {
+          weights[packed->data()] = count_of(packed->bytes());
+        }
         scratch = std::max(scratch, Machine::scratch_for(*routine));
       }
     }

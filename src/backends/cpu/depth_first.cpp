@@ -111,8 +111,8 @@ class TwoLayerRoutine : public Routine {
       : layers_(std::move(layers)), first_(first.make()), second_(second.make()) {
     reserve(std::max(first_->scratch_bytes(), second_->scratch_bytes()));
     for (const BandRoutine* const layer : {first_.get(), second_.get()}) {
-      for (const auto& [weights, bytes] : layer->packed_bytes()) {
-        count_packed(weights, bytes);
+      for (const Packed& weights : layer->weights()) {
+        hold(weights);
       }
     }
     table_ = reserve(layers_->table_bytes());
@@ -218,10 +218,12 @@ class RingRoutine : public TwoLayerRoutine {
     }
   }
 
-  bool take_line_sums(const LineSums& sums) override { return fill_vacancy(sums_, sums); }
+  int64_t take_sums(const PartialSums& sums) override {
+    return fill_vacancy(sums_, sums) ? sums.lines : 0;
+  }
 
  private:
-  std::optional<LineSums> sums_;
+  std::optional<PartialSums> sums_;
   SweepAxis down_;
   SweepAxis across_;
   int64_t ring_;

@@ -15,6 +15,11 @@ Program as_rows(const Program& program, int64_t channels) {
   return program.reshaped({product(program.shape) / channels, channels});
 }
 
+/// From (group, row, column) to (row, group, column).
+Program with_rows_first(const Program& program) {
+  return program.reindexed(IndexMap::transpose(to_shape(program.shape), {1, 0, 2}));
+}
+
 /// Each element of a buffer is written once, so a kernel's work may move to any place between what
 /// it reads and its readers. That does not hold in loops, so it stops at the first.
 class Joiner {
@@ -24,26 +29,14 @@ class Joiner {
         schedule_(*setting.schedule),
         routines_(routines),
         last_writers_(schedule_.buffers.size(), -1),
-        loads_(schedule_.buffers.size()) {
-    const auto count_loads = [&](const Program& program) {
-      for (const Instruction& step : program.instructions) {
-        if (step.reads_memory()) {
-          ++loads_[step.buffer];
-        }
-      }
-    };
-    for (const Kernel& kernel : schedule_.kernels) {
-      std::ranges::for_each(kernel.operands, count_loads);
-      count_loads(kernel.result);
-    }
-  }
+        loads_(schedule_.count_loads()) {}
 
   std::shared_ptr<const Schedule> run() {
     const int end =
         schedule_.repeats.empty() ? count_of(schedule_.kernels) : schedule_.repeats.front().first;
     for (int number = 0; number < end; ++number) {
       if (const std::optional<Feed> feed = feed_of(schedule_.kernels[number])) {
-        offer_line_sums(*feed, number);
+        offer_sums(*feed, number);
         offer_pool(*feed, number);
         offer_activation(*feed, number);
       }
@@ -83,7 +76,7 @@ class Joiner {
     const Program& result = schedule_.kernels[writer].result;
     const Extents& shape = kernel.operands[0].shape;
     const bool has_same_rows =
-        is_pointwise(writer) || (result.shape[0] == 1 && result.shape[2] == shape.back());
+        is_pointwise(writer) || result.shape[0] * result.shape[2] == shape.back();
     if (!has_same_rows || product(shape) == 0 || product(shape) != product(result.shape)) {
       return std::nullopt;
     }
@@ -92,7 +85,7 @@ class Joiner {
     if (!pixels) {
       return std::nullopt;
     }
-    Program value = as_rows(result, shape.back());
+    Program value = as_rows(is_pointwise(writer) ? result : with_rows_first(result), shape.back());
     const auto store = std::ranges::find_if(value.instructions, [&](const Instruction& step) {
       return step.kind == Kind::store && step.buffer == load->buffer && step.guards.empty() &&
              step.operands.size() == 1 && step.offset == rows.as_load()->offset;
@@ -108,24 +101,32 @@ class Joiner {
     return Feed{writer, *pixels, std::move(value), has_one_reader};
   }
 
-  /// The reduction stays, and adds up the lines' sums.
-  void offer_line_sums(const Feed& feed, int number) {
+  /// The reduction stays, and adds up the partial sums.
+  void offer_sums(const Feed& feed, int number) {
     const Kernel& kernel = schedule_.kernels[number];
     const auto* const sum = std::get_if<Reduction>(&kernel.problem);
-    const Stencil* const stencil = last_stencil_of(schedule_.kernels[feed.writer]);
-    if (sum == nullptr || sum->combine != ScalarFunction::add || stencil == nullptr) {
+    const Sweep* const sweep = last_sweep_of(schedule_.kernels[feed.writer]);
+    if (sum == nullptr || sum->combine != ScalarFunction::add || sweep == nullptr) {
       return;
     }
     const Extents& shape = kernel.operands[0].shape;
-    const int64_t length = stencil->sweep.axes[2].output;
+    const int64_t length = sweep->axes[2].output;
     const int buffer = count_of(latest().buffers);
     if (length == 1 || shape[1] % length != 0 || shape[1] == length ||
-        routines_[feed.writer] == nullptr ||
-        !routines_[feed.writer]->take_line_sums(
-            {setting_.simd.sum_rows, feed.pixels, length, shape[2], buffer})) {
+        routines_[feed.writer] == nullptr) {
       return;
     }
-    Program sums{{shape[0], shape[1] / length, shape[2]}};
+    const int64_t parts = routines_[feed.writer]->take_sums({.loop = setting_.simd.sum_rows,
+                                                             .pixels = feed.pixels,
+                                                             .lines = sweep->rows() / length,
+                                                             .length = length,
+                                                             .channels = shape[2],
+                                                             .span = shape[1],
+                                                             .buffer = buffer});
+    if (parts == 0) {
+      return;
+    }
+    Program sums{{shape[0], parts / shape[0], shape[2]}};
     joined().buffers.push_back({Buffer::Role::activation, DataType::f32, product(sums.shape)});
     const Shape axes = to_shape(sums.shape);
     sums.append({.kind = Kind::load,
@@ -180,9 +181,15 @@ class Joiner {
   /// Nothing is stored in it any more, but addresses are still worked out from its own.
   void release(int buffer) { joined().buffers[buffer].elements = 1; }
 
-  static const Stencil* last_stencil_of(const Kernel& kernel) {
-    const auto* const pair = std::get_if<ContractionThenStencil>(&kernel.problem);
-    return pair != nullptr ? &pair->stencil : std::get_if<Stencil>(&kernel.problem);
+  static const Sweep* last_sweep_of(const Kernel& kernel) {
+    if (const auto* const layer = std::get_if<Contraction>(&kernel.problem)) {
+      return &layer->sweep;
+    }
+    if (const auto* const pair = std::get_if<ContractionThenStencil>(&kernel.problem)) {
+      return &pair->stencil.sweep;
+    }
+    const auto* const stencil = std::get_if<Stencil>(&kernel.problem);
+    return stencil != nullptr ? &stencil->sweep : nullptr;
   }
   bool is_pointwise(int kernel) const {
     return std::holds_alternative<Pointwise>(schedule_.kernels[kernel].problem);

@@ -48,14 +48,12 @@ void interleave(const Factor* source, int64_t depth, int64_t width, Word* panel)
   }
 }
 
-SharedWeights::Memory pack_words(const Tensor& factors, const Multiplier& multiplier,
-                                 const Layout& layout) {
+Tensor pack_words(const Tensor& factors, const Multiplier& multiplier, const Layout& layout) {
   const int64_t width = multiplier.width;
   const int64_t panels = factors.size() / (layout.depth * width);
-  const auto packed =
-      std::make_shared<Tensor>(filled(DataType::i32, {panels, layout.panel_words}, 0));
+  Tensor packed = filled(DataType::i32, {panels, layout.panel_words}, 0);
   for (int64_t number = 0; number < panels; ++number) {
-    Word* const panel = reinterpret_cast<Word*>(packed->data()) + number * layout.panel_words;
+    Word* const panel = reinterpret_cast<Word*>(packed.data()) + number * layout.panel_words;
     const int64_t first = number * layout.depth * width;
     if (factors.type() == DataType::i8) {
       interleave(reinterpret_cast<const std::uint8_t*>(factors.data()) + first, layout.depth, width,
@@ -72,11 +70,10 @@ SharedWeights::Memory pack_words(const Tensor& factors, const Multiplier& multip
       }
     }
   }
-  return {packed, packed->data()};
+  return packed;
 }
 
-SharedWeights::Memory packed_weights(const Job& job, const Multiplier& multiplier,
-                                     const Layout& layout) {
+Packed packed_weights(const Job& job, const Multiplier& multiplier, const Layout& layout) {
   constexpr std::array types{DataType::i8, DataType::i8, DataType::i16, DataType::bf16};
   const auto packing = static_cast<std::size_t>(multiplier.packing);
   const Program panels = as_panels(job.kernel.operands[1], multiplier.width);
@@ -84,8 +81,8 @@ SharedWeights::Memory packed_weights(const Job& job, const Multiplier& multiplie
   const auto pack = [&] {
     return pack_words(load_everywhere(constant, panels, types.at(packing)), multiplier, layout);
   };
-  return job.weights.find_or_make(constant, &panels, types.at(packing), pack,
-                                  fmt::format("{} words of packing {}", layout.words, packing));
+  return job.pack(constant, panels, types.at(packing), pack,
+                  fmt::format("{} words of packing {}", layout.words, packing));
 }
 
 /// `Pixel` is the type of the image's elements.
@@ -101,13 +98,11 @@ class NarrowRoutine : public Routine {
         rows_(problem.sweep.rows()),
         features_(problem.features),
         table_(PixelTableOf<Pixel>::joining(problem.sweep, image, problem.channels)),
-        packed_(packed_weights(job, multiplier, layout_)),
+        packed_(hold(packed_weights(job, multiplier, layout_))),
         ending_(LinearEnding::of(job.simd, job.schedule, job.kernel.result,
                                  has_whole_sums ? DataType::i32 : DataType::f32)),
         result_(job.compile(job.kernel.result)),
         row_stride_(without_conflicts(layout_.words)) {
-    count_packed(packed_.get(),
-                 problem.groups * layout_.panels * layout_.panel_words * int64_t{sizeof(Word)});
     // A shallow product spends much of its time on its result, which is quickest in long rows.
     const int64_t wanted_columns = layout_.words <= 32 ? 128 : 64;
     strip_panels_ = std::clamp<int64_t>(wanted_columns / multiplier.width, 1, layout_.panels);
@@ -164,7 +159,7 @@ class NarrowRoutine : public Routine {
     const int64_t first_panel = strip * strip_panels_;
     const int64_t panels = std::min(strip_panels_, layout_.panels - first_panel);
     const Word* const weights =
-        static_cast<const Word*>(packed_.get()) +
+        static_cast<const Word*>(packed_) +
         (tile.origin[0] * layout_.panels + first_panel) * layout_.panel_words;
     auto* const sums = reinterpret_cast<Word*>(scratch + sums_);
     // Blocks are of nearly equal height, since a low one would leave the multipliers idle.
@@ -222,7 +217,7 @@ class NarrowRoutine : public Routine {
   int64_t rows_;
   int64_t features_;
   PixelTableOf<Pixel> table_;
-  SharedWeights::Memory packed_;
+  const void* packed_;
   std::optional<LinearEnding> ending_;
   TileProgram result_;
   int64_t row_stride_;

@@ -97,9 +97,21 @@ void Activation::apply(const float* pixel, float* result) const {
   }
 }
 
-void LineSums::add_up(int64_t line, Addresses buffers) const {
+void PartialSums::add_up(int64_t line, Addresses buffers) const {
   float* const totals = reinterpret_cast<float*>(buffers[buffer]) + line * channels;
   loop(plane_from(pixels, line * length, 0, buffers), totals, length, channels);
+}
+
+void PartialSums::add_up_tile(int64_t part, const Tile& first_line, int64_t height,
+                              Addresses buffers, float* line_sums) const {
+  const int64_t column = first_line.origin[2];
+  const int64_t columns = first_line.columns;
+  for (int64_t line = 0; line < height; ++line) {
+    loop(plane_from(pixels, first_line.origin[1] + line * length, column, buffers),
+         line_sums + line * columns, first_line.rows, columns);
+  }
+  float* const totals = reinterpret_cast<float*>(buffers[buffer]) + part * channels + column;
+  loop({line_sums, columns}, totals, height, columns);
 }
 
 bool PatchPool::suits(const Stencil& problem) {
@@ -120,6 +132,10 @@ PatchPool::PatchPool(const Job& job, StridedOperand image, bool is_only_reader)
       padding_(job.kernel.result.shape[2], takes_maximum(job.kernel) ? -INFINITY : 0),
       result_(job.compile(job.kernel.result)) {}
 
+bool PatchPool::follows(const Sweep& layer) const {
+  return std::ranges::equal(layer.axes, sweep_.axes, {}, &SweepAxis::output, &SweepAxis::input);
+}
+
 int64_t PatchPool::scratch_bytes() const {
   const int64_t windows = std::min(sweep_.axes[2].output, max_tile_elements);
   return result_.scratch_bytes() + totals_bytes + sweep_.taps() * windows * int64_t{sizeof(float*)};
@@ -128,6 +144,22 @@ int64_t PatchPool::scratch_bytes() const {
 PatchPool::Patch PatchPool::stored(const Tile& first_line, int64_t lines, Addresses buffers) const {
   const Plane pixels = plane_from(image_, first_line.origin[1], first_line.origin[2], buffers);
   return {first_line, lines, pixels, sweep_.axes[2].input};
+}
+
+void PatchPool::run_lines(int64_t first_line, int64_t lines, Addresses buffers,
+                          std::byte* scratch) const {
+  const SweepAxis& across = sweep_.axes[2];
+  const int64_t channels = count_of(padding_);
+  const int64_t columns = std::min(channels, max_tile_elements);
+  const int64_t pixels = max_tile_elements / columns * across.size;
+  for (int64_t x = 0; x < across.input; x += pixels) {
+    for (int64_t column = 0; column < channels; column += columns) {
+      const Tile top{{0, first_line * across.input + x, column},
+                     std::min(pixels, across.input - x),
+                     std::min(columns, channels - column)};
+      run(stored(top, lines, buffers), buffers, scratch);
+    }
+  }
 }
 
 void PatchPool::run(const Patch& patch, Addresses buffers, std::byte* scratch) const {

@@ -17,17 +17,23 @@ bool fill_vacancy(std::optional<Work>& place, const Work& work) {
   return true;
 }
 
-/// The first part of a sum over a layer's pixels: the sum of each line.
-struct LineSums {
+/// The first step of a sum over a layer's pixels: the sum of each line, or of each tile.
+struct PartialSums {
   decltype(Simd::sum_rows) loop;
   /// The layer's result, over (pixel, channel).
   StridedOperand pixels;
+  int64_t lines;
   int64_t length;
   int64_t channels;
-  /// Gets a row for each line.
+  /// How many pixels in a row go into one of the final sums.
+  int64_t span;
+  /// Gets a row for each part.
   int buffer;
 
   void add_up(int64_t line, Addresses buffers) const;
+  /// `line_sums` has room for `height` rows of the tile's columns.
+  void add_up_tile(int64_t part, const Tile& first_line, int64_t height, Addresses buffers,
+                   float* line_sums) const;
 };
 
 /// A scale and a shift for each channel, and then a clamp: a batch norm and a ReLU, or part of
@@ -70,6 +76,8 @@ class PatchPool {
   PatchPool(const Job& job, StridedOperand image, bool is_only_reader);
 
   const Sweep& sweep() const { return sweep_; }
+  /// Whether its image has the lines of this layer's result.
+  bool follows(const Sweep& layer) const;
   /// Whether the image need not be stored.
   bool is_only_reader() const { return is_only_reader_; }
   int64_t scratch_bytes() const;
@@ -78,6 +86,8 @@ class PatchPool {
   Patch stored(const Tile& first_line, int64_t lines, Addresses buffers) const;
   /// A line of the patch fits a tile.
   void run(const Patch& patch, Addresses buffers, std::byte* scratch) const;
+  /// On whole lines of one stored image.
+  void run_lines(int64_t first_line, int64_t lines, Addresses buffers, std::byte* scratch) const;
 
  private:
   Sweep sweep_;

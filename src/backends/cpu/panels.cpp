@@ -41,13 +41,13 @@ Program as_panels(const Program& filter, int64_t width) {
   return filter.reindexed(map);
 }
 
-SharedWeights::Memory pack_panels(const Tensor& constant, const Program& panels) {
-  const auto packed = std::make_shared<Tensor>(load_everywhere(constant, panels, DataType::f32));
-  if (packed->data() == constant.data()) {
+Tensor pack_panels(const Tensor& constant, const Program& panels) {
+  Tensor packed = load_everywhere(constant, panels, DataType::f32);
+  if (packed.data() == constant.data()) {
     // Weights that are in order already may still not be aligned for vector loads.
-    *packed = Tensor::from_bytes(packed->type(), packed->shape(), packed->bytes());
+    return Tensor::from_bytes(packed.type(), packed.shape(), packed.bytes());
   }
-  return {packed, packed->data()};
+  return packed;
 }
 
 PanelProduct::PanelProduct(const Simd& simd, const Blocking& blocking, int64_t taps,

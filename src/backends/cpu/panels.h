@@ -27,7 +27,7 @@ double fetch_microseconds(int64_t weights);
 /// The filter over (group, panel, tap, channel, column within the panel), padded with zeros.
 Program as_panels(const Program& filter, int64_t width);
 /// Runs such a program on the constant that it loads from. The result is aligned for vectors.
-SharedWeights::Memory pack_panels(const Tensor& constant, const Program& panels);
+Tensor pack_panels(const Tensor& constant, const Program& panels);
 
 class PanelProduct {
  public:

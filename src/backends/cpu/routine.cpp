@@ -12,6 +12,13 @@ bool is_brief(const Kernel& kernel) {
          operations_of(kernel) < (is_product ? 4e5 : 5e4);
 }
 
+Packed Job::pack(const Tensor& constant, const Program& load, DataType type,
+                 const std::function<Tensor()>& make, std::string_view variant) const {
+  const auto make_shared = [&] { return std::make_shared<Tensor>(make()); };
+  return std::static_pointer_cast<const Tensor>(
+      weights.find_or_make(constant, &load, type, make_shared, variant));
+}
+
 Tiling::Tiling(const Extents& shape, int64_t max_rows, int64_t max_columns, int64_t row_multiple)
     : groups_(shape[0]),
       rows_(shape[1]),

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <vector>
 
@@ -12,8 +11,11 @@
 namespace tenon::cpu {
 
 class Activation;
-struct LineSums;
+struct PartialSums;
 class PatchPool;
+
+/// Weights in the order that a routine reads them, which an engine's plans share.
+using Packed = std::shared_ptr<const Tensor>;
 
 /// A kernel made ready for the CPU: tasks that any thread may run, in any order, with one result.
 class Routine {
@@ -29,8 +31,7 @@ class Routine {
   void set_brief(bool is_brief) { is_brief_ = is_brief; }
   /// The memory that each thread needs.
   int64_t scratch_bytes() const { return scratch_bytes_; }
-  /// The bytes of each packed copy of weights that it holds.
-  const std::map<const void*, int64_t>& packed_bytes() const { return packed_bytes_; }
+  const std::vector<Packed>& weights() const { return weights_; }
   virtual void run(int64_t task, Addresses buffers, std::byte* scratch) const = 0;
   /// For routines whose tasks each reach across that axis.
   virtual void run_share(int64_t task, Share /*share*/, Addresses buffers,
@@ -39,10 +40,11 @@ class Routine {
   }
 
   // Each offers it some work of a neighbouring kernel, and returns whether it will do that too.
-  virtual bool take_line_sums(const LineSums& /*sums*/) { return false; }
   virtual bool take_pool(const PatchPool& /*pool*/) { return false; }
   virtual bool take_activation(const Activation& /*activation*/) { return false; }
-  /// It need not, if it has taken the only reader's work.
+  /// This returns into how many parts it cuts the result's pixels, or 0.
+  virtual int64_t take_sums(const PartialSums& /*sums*/) { return 0; }
+  /// It need not store its result, if it has taken the only reader's work.
   virtual bool stores_result() const { return true; }
 
  protected:
@@ -57,10 +59,11 @@ class Routine {
     return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, 64));
   }
 
-  void count_packed(const void* weights, int64_t bytes) { packed_bytes_[weights] = bytes; }
+  /// Keeps the weights alive, and returns where they lie.
+  const void* hold(Packed weights) { return weights_.emplace_back(std::move(weights))->data(); }
 
  private:
-  std::map<const void*, int64_t> packed_bytes_;
+  std::vector<Packed> weights_;
   int64_t task_count_ = 0;
   int64_t spare_tasks_ = 0;
   int64_t scratch_bytes_ = 0;
@@ -87,6 +90,9 @@ struct Job {
   SharedWeights& weights;
 
   TileProgram compile(const Program& program) const { return {simd, schedule, program}; }
+  /// The arguments are those of `SharedWeights::find_or_make`.
+  Packed pack(const Tensor& constant, const Program& load, DataType type,
+              const std::function<Tensor()>& make, std::string_view variant = "") const;
 };
 
 template <typename Made>

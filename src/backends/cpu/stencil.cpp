@@ -53,9 +53,9 @@ class StencilRoutine : public BandRoutine {
   }
 
   /// A task then is a line.
-  bool take_line_sums(const LineSums& sums) override {
-    set_ordered_tasks(rows_ / sums.length, 0);
-    return fill_vacancy(sums_, sums);
+  int64_t take_sums(const PartialSums& sums) override {
+    set_ordered_tasks(sums.lines, 0);
+    return fill_vacancy(sums_, sums) ? sums.lines : 0;
   }
 
   void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
@@ -89,7 +89,7 @@ class StencilRoutine : public BandRoutine {
   TileProgram result_;
   Tiling tiling_;
   int64_t rows_;
-  std::optional<LineSums> sums_;
+  std::optional<PartialSums> sums_;
   int64_t pixels_ = 0;
   int64_t totals_ = 0;
 };
@@ -149,7 +149,9 @@ class SlidingRoutine : public BandRoutine {
     }
   }
 
-  bool take_line_sums(const LineSums& sums) override { return fill_vacancy(sums_, sums); }
+  int64_t take_sums(const PartialSums& sums) override {
+    return fill_vacancy(sums_, sums) ? sums.lines : 0;
+  }
 
   void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
     for (int64_t row = band.first_row; row < band.end_row; row += across_.output) {
@@ -194,7 +196,7 @@ class SlidingRoutine : public BandRoutine {
   PixelTable table_;
   int64_t window_lines_;
   TileProgram result_;
-  std::optional<LineSums> sums_;
+  std::optional<PartialSums> sums_;
   int64_t pixels_ = 0;
   int64_t totals_ = 0;
 };

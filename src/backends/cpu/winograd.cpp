@@ -60,32 +60,29 @@ void apply_matrix(const std::vector<double>& matrix, WinogradAxis axis, const Fr
 
 /// From panels over (tap, channel, column) to panels over (point, channel, column). Points go down
 /// first, and then across.
-SharedWeights::Memory transform_filter(const Tensor& constant, const Program& panels,
-                                       const WinogradForm& form) {
-  const SharedWeights::Memory plain = pack_panels(constant, panels);
+Tensor transform_filter(const Tensor& constant, const Program& panels, const WinogradForm& form) {
+  const Tensor plain = pack_panels(constant, panels);
   const int64_t count = panels.shape[0] * panels.shape[1];
   const int64_t length = panels.shape[3] * panels.shape[4];
-  const auto points =
-      std::make_shared<Tensor>(DataType::f32, Extents{count, form.points(), length});
+  Tensor points(DataType::f32, {count, form.points(), length});
   const std::vector<double> down = filter_matrix(form.down);
   const std::vector<double> across = filter_matrix(form.across);
   const int64_t taps_across = form.across.taps();
   std::vector<double> halfway(length * form.across.size * form.down.taps());
   for (int64_t panel = 0; panel < count; ++panel) {
-    const float* const taps =
-        static_cast<const float*>(plain.get()) + panel * panels.shape[2] * length;
+    const float* const taps = plain.values<float>().data() + panel * panels.shape[2] * length;
     for (int64_t y = 0; y < form.down.taps(); ++y) {
       apply_matrix(across, form.across, taps + y * taps_across * length, length,
                    &halfway[y * length], form.down.taps() * length, length);
     }
     for (int64_t x = 0; x < form.across.size; ++x) {
       float* const target =
-          &points->values<float>()[(panel * form.points() + x * form.down.size) * length];
+          &points.values<float>()[(panel * form.points() + x * form.down.size) * length];
       apply_matrix(down, form.down, &halfway[x * form.down.taps() * length], length, target, length,
                    length);
     }
   }
-  return {points, points->data()};
+  return points;
 }
 
 /// The sweep whose windows are the tiles.
@@ -120,11 +117,8 @@ class WinogradRoutine : public Routine {
         panels_(as_panels(job.kernel.operands[1], product_.width())),
         filter_(job.schedule.constant_behind(panels_)->data) {
     const std::string variant = fmt::format("winograd {} {}", form.down.size, form.across.size);
-    packed_ = job.weights.find_or_make(
-        filter_, &panels_, DataType::f32, [&] { return transform_filter(filter_, panels_, form); },
-        variant);
-    count_packed(packed_.get(), product(panels_.shape) / problem.sweep.taps() * form.points() *
-                                    int64_t{sizeof(float)});
+    const auto transform = [&] { return transform_filter(filter_, panels_, form); };
+    packed_ = hold(job.pack(filter_, panels_, DataType::f32, transform, variant));
     // Each piece of a run transforms its tiles again, so runs are cut only to occupy the threads.
     const int64_t runs = ceil_div(tiles_.rows(), run_tiles);
     pieces_ = runs >= int64_t{4} * job.threads
@@ -159,12 +153,23 @@ class WinogradRoutine : public Routine {
       const int64_t column = strip % strips() * columns_;
       make_columns(run, column, std::min(columns_, problem_.features - column));
     }
+    if (sums_after_) {
+      add_up_tiles(run, channel_of(piece * all / pieces_), channel_of((piece + 1) * all / pieces_));
+    }
+  }
+
+  int64_t take_sums(const PartialSums& sums) override {
+    const int64_t image_pixels = problem_.sweep.axes[1].output * breadth();
+    if (sums.span % image_pixels != 0 || !fill_vacancy(sums_after_, sums)) {
+      return 0;
+    }
+    line_sums_ = reserve(form_.down.outputs * sums.channels * int64_t{sizeof(float)});
+    return tiles_.rows();
   }
 
   bool take_pool(const PatchPool& pool) override {
     const Sweep& windows = pool.sweep();
-    const bool lines_up = std::ranges::equal(problem_.sweep.axes, windows.axes, {},
-                                             &SweepAxis::output, &SweepAxis::input) &&
+    const bool lines_up = problem_.groups == 1 && pool.follows(problem_.sweep) &&
                           form_.down.outputs % windows.axes[1].size == 0 &&
                           form_.across.outputs % windows.axes[2].size == 0;
     if (!lines_up || !fill_vacancy(pool_, pool)) {
@@ -225,6 +230,10 @@ class WinogradRoutine : public Routine {
   }
   /// In each group.
   int64_t strips() const { return ceil_div(problem_.features, columns_); }
+  /// Where a strip starts, among those of all groups.
+  int64_t channel_of(int64_t strip) const {
+    return strip / strips() * problem_.features + strip % strips() * columns_;
+  }
   int64_t breadth() const { return problem_.sweep.axes[2].output; }
   /// Results that wait to be finished lie as if all the run's tiles were side by side.
   int64_t line_rows() const { return run_tiles_ * form_.across.outputs + 1; }
@@ -293,12 +302,22 @@ class WinogradRoutine : public Routine {
     }
   }
 
+  void add_up_tiles(const Run& run, int64_t first_channel, int64_t end_channel) const {
+    for (int64_t tile = 0; tile < run.count; ++tile) {
+      const Place& place = run.at<Place>(places_)[tile];
+      const Tile first_line{
+          {0, place.row, first_channel}, place.length, end_channel - first_channel};
+      sums_after_->add_up_tile(run.first + tile, first_line, place.lines, run.buffers,
+                               run.at<float>(line_sums_));
+    }
+  }
+
   void multiply(const Run& run, int64_t panel) const {
     const int64_t points = form_.points();
     Ending to_sums{{nullptr, points * product_.width()}};
     for (int64_t point = 0; point < points; ++point) {
-      const float* const weights = static_cast<const float*>(packed_.get()) +
-                                   (panel * points + point) * product_.panel_elements();
+      const float* const weights =
+          static_cast<const float*>(packed_) + (panel * points + point) * product_.panel_elements();
       to_sums.result.data = run.at<float>(sums_) + point * product_.width();
       product_(run.count, run.at<const float*>(rows_), point * point_stride_, weights, to_sums);
     }
@@ -350,7 +369,7 @@ class WinogradRoutine : public Routine {
                         const WinogradOutput& output) const {
     std::call_once(packs_plainly_, [&] { plain_ = pack_panels(filter_, panels_); });
     const float* const weights =
-        static_cast<const float*>(plain_.get()) + panel * plain_product_.panel_elements();
+        plain_.values<float>().data() + panel * plain_product_.panel_elements();
     auto* const pixels = run.at<const float*>(plain_pixels_);
     for (int64_t line = 0; line < place.lines; ++line) {
       plain_table_.fill({{run.group, place.row + line * breadth()}, place.length}, run.buffers,
@@ -409,17 +428,18 @@ class WinogradRoutine : public Routine {
   /// How many are finished together.
   int64_t columns_;
   int64_t point_stride_;
-  SharedWeights::Memory packed_;
+  const void* packed_ = nullptr;
 
   PixelTable plain_table_;
   PanelProduct plain_product_;
   Program panels_;
   Tensor filter_;
   mutable std::once_flag packs_plainly_;
-  mutable SharedWeights::Memory plain_;
+  mutable Tensor plain_;
 
   std::optional<Activation> activation_;
   std::optional<PatchPool> pool_;
+  std::optional<PartialSums> sums_after_;
   bool stores_result_ = true;
 
   int64_t pieces_ = 1;
@@ -432,6 +452,7 @@ class WinogradRoutine : public Routine {
   int64_t results_ = 0;
   int64_t activated_ = 0;
   int64_t pool_scratch_ = 0;
+  int64_t line_sums_ = 0;
 };
 
 bool suits(const Sweep& sweep, const WinogradForm& form) {

@@ -15,6 +15,10 @@ void fetch(void* host, const void* device, std::size_t bytes, Handle stream) {
 
 void wait_for(Handle stream) { check(driver().synchronize_stream(stream), "finish a run"); }
 
+bool is_plugin(const Step& step) { return step.resident->launch->plugin.has_value(); }
+
+}  // namespace
+
 /// A plugin's step. One with no CUDA function runs on the host, on copies of its tensors.
 class PluginStep {
  public:
@@ -61,10 +65,6 @@ class PluginStep {
   std::vector<void*> on_host_;
   std::vector<void*> on_device_;
 };
-
-bool is_plugin(const Step& step) { return step.resident->launch->plugin.has_value(); }
-
-}  // namespace
 
 /// A graph, a plugin, or a loop of the host's.
 struct Sequence::Part {

@@ -329,10 +329,8 @@ int onnx_type_code(DataType type) {
 }
 
 ModelGraph read_onnx(std::string_view bytes, const fs::path& path) {
-  refuse_too_many_nodes(bytes, *ModelMessage::descriptor());
   ModelMessage message;
-  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
-      !message.has_graph()) {
+  if (!parse_within_limits(bytes, message) || !message.has_graph()) {
     throw error(
         "it is damaged or cut short, or is neither an ONNX model nor a TensorFlow GraphDef");
   }

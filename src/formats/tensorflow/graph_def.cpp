@@ -202,8 +202,7 @@ struct FirstError : google::protobuf::io::ErrorCollector {
 void parse_message(std::string_view bytes, Encoding encoding, std::string_view format,
                    google::protobuf::Message& message) {
   if (encoding == Encoding::binary) {
-    refuse_too_many_nodes(bytes, *message.GetDescriptor());
-    if (!message.ParseFromArray(bytes.data(), count_of(bytes))) {
+    if (!parse_within_limits(bytes, message)) {
       throw error("it is damaged or cut short, or is not {}", format);
     }
     return;

@@ -193,8 +193,6 @@ Importer reduction(F combine) {
   };
 }
 
-Formula square(Formula x) { return x * x; }
-
 Formula import_reduce_l1(Builder& /*builder*/, const NodeReader& node) {
   return reduced(node, F::add, node[0].call(F::abs));
 }

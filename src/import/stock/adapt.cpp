@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "compose/views.h"
+#include "formats/edit.h"
 #include "import/import.h"
 #include "import/stock/stock.h"
 

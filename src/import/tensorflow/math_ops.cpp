@@ -23,8 +23,6 @@ Value import_cast(Builder& builder, const NodeReader& node) {
   return cast(builder, node.input(0), type);
 }
 
-Formula square(Formula x) { return x * x; }
-
 Formula import_squared_difference(Builder& /*builder*/, const NodeReader& node) {
   return square(node[0] - node[1]);
 }

@@ -259,6 +259,16 @@ inline void prefetch_upcoming(const Parameters& parameters, unsigned threads) {
   }
 }
 
+/// Waits for all threads of a cluster of so many blocks.
+template <int blocks>
+void sync_blocks() {
+  if constexpr (blocks > 1) {
+    ptx::sync_cluster();
+  } else {
+    __syncthreads();
+  }
+}
+
 /// No activation may be read or written before this.
 inline void await_previous_stage(const Parameters& parameters) {
   if (parameters.header.role != LaunchRole::follower) {

@@ -88,11 +88,7 @@ class Epilogue {
   /// `adjust(row in this block's share, totals)` comes before the result program.
   template <typename Adjust>
   void finish(const Parameters& parameters, const Adjust& adjust) const {
-    if constexpr (config.block_splits > 1) {
-      ptx::sync_cluster();
-    } else {
-      __syncthreads();
-    }
+    sync_blocks<config.block_splits>();
 #pragma unroll
     for (int round = 0; round < Items::row_rounds; ++round) {
       if (rows_[round] < 0) {

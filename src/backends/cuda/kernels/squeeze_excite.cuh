@@ -145,7 +145,7 @@ class SqueezeExcite {
       result_constants[round] = Result::constants(parameters, result_at(round));
     }
     // A block's shared memory may be written only once it has started.
-    sync_all();
+    sync_blocks<cluster>();
     await_operands(parameters);
 
     sum_pixels(parameters);
@@ -153,7 +153,7 @@ class SqueezeExcite {
     find_means(factor);
     __syncthreads();
     first.run(parameters, means(), [](int, int unit, float sum) { share(unit, sum); });
-    sync_all();
+    sync_blocks<cluster>();
     activate(parameters, hidden_constants);
     __syncthreads();
     second.run(parameters, hidden(), [&](int round, int column, float sum) {
@@ -177,14 +177,6 @@ class SqueezeExcite {
   static float* hidden_parts() { return hidden() + config.hidden; }
   static float* means() { return hidden_parts() + cluster * config.hidden; }
   static float* channel_parts() { return means() + own_channels; }
-
-  static void sync_all() {
-    if constexpr (cluster > 1) {
-      ptx::sync_cluster();
-    } else {
-      __syncthreads();
-    }
-  }
 
   static void sum_pixels(const Parameters& parameters) {
     const int first_pixel = rank() / config.channel_splits * own_pixels;

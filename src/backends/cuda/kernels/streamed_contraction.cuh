@@ -104,7 +104,7 @@ class StreamedContraction {
       ptx::prefetch_tensor_map(&parameters.tensor_map);
       make_barriers();
     }
-    sync_all();
+    sync_blocks<cluster>();
     if (warp_ >= config.teams * team_warps) {
       if constexpr (config.moves_registers) {
         ptx::give_up_registers<40>();
@@ -149,14 +149,6 @@ class StreamedContraction {
   static Corner corner_of(Index tile) {
     const int column = take_digit(tile, tiles_across) * config.columns;
     return {(tile * config.peers + static_cast<Index>(peer())) * config.rows, column};
-  }
-
-  static void sync_all() {
-    if constexpr (cluster > 1) {
-      ptx::sync_cluster();
-    } else {
-      __syncthreads();
-    }
   }
 
   static void make_barriers() {
