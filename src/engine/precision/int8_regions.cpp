@@ -3,6 +3,7 @@
 #include "engine/precision/int8_regions.h"
 
 #include <algorithm>
+#include <chrono>
 #include <sstream>
 
 #include "engine/internals.h"
@@ -16,7 +17,8 @@ constexpr double least_gain = 1.03;
 struct Contender {
   std::vector<bool> layers;
   Context context;
-  double microseconds = HUGE_VAL;
+  /// In each round, the time without INT8 over its own.
+  std::vector<double> gains;
 };
 
 class Regions {
@@ -69,18 +71,30 @@ std::vector<bool> in_faster_regions(const std::vector<Sources>& layers, Context&
   return faster;
 }
 
-/// The first contender has no INT8, and the others must beat it clearly.
+/// The first contender has no INT8, and the others must beat it clearly in most rounds. A shared
+/// machine changes speed from moment to moment, so only the times of one round are compared.
 std::vector<bool> fastest_of(std::vector<Contender>& contenders, const NamedTensors& inputs) {
-  constexpr int rounds = 2;
-  constexpr double seconds_each = 0.05;
-  for (int round = 0; round < rounds; ++round) {
-    for (Contender& one : contenders) {
-      one.microseconds =
-          std::min(one.microseconds, one.context.benchmark(inputs, seconds_each).min_us);
+  constexpr int least_rounds = 3;
+  constexpr int most_rounds = 11;
+  constexpr double seconds_each = 0.01;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(8);
+  for (int round = 0; round < most_rounds; ++round) {
+    if (round >= least_rounds && std::chrono::steady_clock::now() > deadline) {
+      break;
+    }
+    const double without = contenders.front().context.benchmark(inputs, seconds_each).min_us;
+    for (Contender& one : std::span(contenders).subspan(1)) {
+      one.gains.push_back(without / one.context.benchmark(inputs, seconds_each).min_us);
     }
   }
-  contenders.front().microseconds /= least_gain;
-  return std::ranges::min_element(contenders, {}, &Contender::microseconds)->layers;
+  contenders.front().gains = {least_gain};
+  for (Contender& one : contenders) {
+    std::ranges::sort(one.gains);
+  }
+  const auto gain_in_two_thirds = [](const Contender& one) {
+    return one.gains[one.gains.size() / 3];
+  };
+  return std::ranges::max_element(contenders, {}, gain_in_two_thirds)->layers;
 }
 
 std::string cache_key(const EngineCore& core, const std::vector<Sources>& layers) {
