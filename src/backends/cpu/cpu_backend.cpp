@@ -115,7 +115,7 @@ class CpuPlan : public Plan, public std::enable_shared_from_this<CpuPlan> {
     for (const auto& routine : routines_) {
       if (routine != nullptr) {
         for (const Packed& packed : routine->weights()) {
-          weights[packed->data()] = count_of(packed->bytes());
+          weights[packed->data()] = std::ssize(packed->bytes());
         }
         scratch = std::max(scratch, Machine::scratch_for(*routine));
       }
