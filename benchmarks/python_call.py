@@ -18,12 +18,13 @@ import numpy as np
 import tenon
 
 MODEL = Path(__file__).resolve().parent.parent / "examples" / "digits" / "model.pb"
-ROUNDS = 9
+# Short rounds, since a shared machine changes speed within a second.
+ROUNDS = 21
 
 
 def median_us(call: Callable[[], object], settle: Callable[[], object]) -> float:
     times = []
-    for _ in range(1000):
+    for _ in range(300):
         start = time.perf_counter_ns()
         call()
         times.append((time.perf_counter_ns() - start) / 1000)
@@ -41,14 +42,15 @@ def compare(
     inputs = {"image": image}
     rounds = [(cpp_us(), median_us(lambda: engine.run(inputs), settle)) for _ in range(ROUNDS)]
     cpp, python = (statistics.median(times) for times in zip(*rounds, strict=True))
-    print(f"{title}: C++ {cpp:.1f} us, Python {python:.1f} us, {python - cpp:+.1f} us")
+    added = statistics.median(python - cpp for cpp, python in rounds)
+    print(f"{title}: C++ {cpp:.1f} us, Python {python:.1f} us, {added:+.1f} us within a round")
 
 
 def import_seconds() -> float:
     code = (
         "import numpy, time; t = time.perf_counter(); import tenon; print(time.perf_counter() - t)"
     )
-    runs = [subprocess.check_output([sys.executable, "-c", code]) for _ in range(ROUNDS)]
+    runs = [subprocess.check_output([sys.executable, "-c", code]) for _ in range(9)]
     return statistics.median(map(float, runs))
 
 
@@ -64,7 +66,7 @@ def main() -> None:
     image = np.zeros((1, 8, 8, 1), np.float32)
 
     def host_us() -> float:
-        return engine.benchmark(seconds=0.1).host_to_host_us
+        return engine.benchmark(seconds=0.02).host_to_host_us
 
     def enqueue_us() -> float:
         return float(subprocess.check_output([args.enqueue_cost, MODEL]))

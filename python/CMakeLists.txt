@@ -6,6 +6,11 @@ file(GLOB bindings CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tenon ${bindings})
 target_link_libraries(_native PRIVATE tenon fmt::fmt)
 
+# A shared libstdc++ of ours would lose to the system's, which numpy has loaded and may be older.
+foreach(target tenon tenon_cli _native)
+  target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+endforeach()
+
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 set_target_properties(tenon_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 # The last two are where NVIDIA's wheels for CUDA 13 and 12 put NVRTC, which the library opens.

@@ -46,13 +46,14 @@ NamedFile split_named_file(const std::string& text, bool needs_file) {
 
 /// CLI::AsSizeValue takes no fractions.
 std::int64_t parse_bytes(const std::string& text) {
-  static const std::map<std::string, double> units{
-      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
-      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  static const std::map<std::string, double> units{{"", 1},        {"k", 1e3},     {"m", 1e6},
+                                                   {"g", 1e9},     {"t", 1e12},    {"ki", 0x1p10},
+                                                   {"mi", 0x1p20}, {"gi", 0x1p30}, {"ti", 0x1p40}};
   double count = -1;
   const char* const end = text.data() + text.size();
   const std::string rest(std::from_chars(text.data(), end, count).ptr, end);
-  const auto unit = units.find(CLI::detail::to_lower(rest));
+  const std::string suffix = CLI::detail::to_lower(CLI::detail::trim_copy(rest));
+  const auto unit = units.find(suffix.substr(0, suffix.size() - (suffix.ends_with('b') ? 1 : 0)));
   const bool is_size = unit != units.end() && count >= 0 && count * unit->second < 1e18;
   if (!is_size) {
     throw Error("'" + text + "' is not a size, such as 512MiB or 1.5GB");

@@ -30,6 +30,8 @@ TEST_F(Command, TakesALimitOnMemoryWithOrWithoutAUnit) {
       run_on_cpu("build model.pbtxt -o a.tenon --shape x=999x3 --max-memory 1KiB").diagnostics,
       HasSubstr("bytes, and the limit is 1024\n"));
   EXPECT_THAT(run_on_cpu(run + "0.01kb").diagnostics, HasSubstr("and the limit is 10\n"));
+  EXPECT_THAT(run_on_cpu(run + "0.01K").diagnostics, HasSubstr("and the limit is 10\n"));
+  EXPECT_THAT(run_on_cpu(run + "'10 B'").diagnostics, HasSubstr("and the limit is 10\n"));
   EXPECT_EQ(run_on_cpu(run + "plenty").status, 2);
   EXPECT_EQ(run_on_cpu(run + "-1").status, 2);
 }

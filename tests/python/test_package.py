@@ -48,6 +48,14 @@ def test_the_wheel_uses_its_own_libraries():
             assert f"=> {package}" in line
 
 
+def test_the_wheel_needs_no_recent_libstdcxx():
+    package = Path(tenon.__file__).parent
+    for file in package / "bin" / "tenon", tenon._native.__file__, *package.glob("lib/libtenon*"):
+        headers = output_of("objdump", "--private-headers", file)
+        assert "libc.so" in headers
+        assert "libstdc++" not in headers
+
+
 def test_another_project_finds_the_installed_library(tmp_path):
     output_of("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "prefix")
     prefix = (tmp_path / "prefix").rename(tmp_path / "moved")

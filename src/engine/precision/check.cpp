@@ -20,9 +20,9 @@ constexpr double budget_share = 0.9;
 /// Other inputs may well be this much larger than the samples.
 constexpr double overflow_margin = 4;
 constexpr double largest_half = 65504;
-/// The share of the tuning time for each of the plans that INT8 is judged by.
-constexpr double contender_share = 0.15;
-constexpr int contenders = 3;
+/// INT8 is judged in four steps, each with this share of the tuning time: three plans and a race.
+constexpr double step_share = 0.15;
+constexpr int judging_steps = 4;
 
 /// What rounding a layer's weights does to them, which is little unless they leave the type's
 /// range.
@@ -227,8 +227,8 @@ class Checker {
       return trials_.engine_of(with_grids(grids), narrowing_);
     };
     const PlanRequest request{.input_shapes = planned_.empty() ? trials_.shapes_of(0) : planned_,
-                              .tune_seconds = contender_share * tune_seconds_};
-    tune_seconds_ -= contenders * request.tune_seconds;
+                              .tune_seconds = step_share * tune_seconds_};
+    tune_seconds_ -= judging_steps * request.tune_seconds;
     const std::vector<bool> faster = find_faster_in_int8(
         sources, make_engine, request, sample_of_shapes(request.input_shapes), cache_of(options_));
     for (std::size_t number = 0; number < layers.size(); ++number) {

@@ -3,8 +3,9 @@
 #include "engine/precision/int8_regions.h"
 
 #include <algorithm>
-#include <chrono>
 #include <sstream>
+
+#include "base/stopwatch.h"
 
 #include "engine/internals.h"
 
@@ -73,13 +74,14 @@ std::vector<bool> in_faster_regions(const std::vector<Sources>& layers, Context&
 
 /// The first contender has no INT8, and the others must beat it clearly in most rounds. A shared
 /// machine changes speed from moment to moment, so only the times of one round are compared.
-std::vector<bool> fastest_of(std::vector<Contender>& contenders, const NamedTensors& inputs) {
+std::vector<bool> fastest_of(std::vector<Contender>& contenders, const NamedTensors& inputs,
+                             double seconds) {
   constexpr int least_rounds = 3;
   constexpr int most_rounds = 11;
   constexpr double seconds_each = 0.01;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(8);
+  const Stopwatch stopwatch;
   for (int round = 0; round < most_rounds; ++round) {
-    if (round >= least_rounds && std::chrono::steady_clock::now() > deadline) {
+    if (round >= least_rounds && stopwatch.seconds() > seconds) {
       break;
     }
     const double without = contenders.front().context.benchmark(inputs, seconds_each).min_us;
@@ -91,10 +93,10 @@ std::vector<bool> fastest_of(std::vector<Contender>& contenders, const NamedTens
   for (Contender& one : contenders) {
     std::ranges::sort(one.gains);
   }
-  const auto gain_in_two_thirds = [](const Contender& one) {
-    return one.gains[one.gains.size() / 3];
+  const auto gain_in_over_two_thirds = [](const Contender& one) {
+    return one.gains[(one.gains.size() - 1) / 3];
   };
-  return std::ranges::max_element(contenders, {}, gain_in_two_thirds)->layers;
+  return std::ranges::max_element(contenders, {}, gain_in_over_two_thirds)->layers;
 }
 
 std::string cache_key(const EngineCore& core, const std::vector<Sources>& layers) {
@@ -139,7 +141,7 @@ std::vector<bool> find_faster_in_int8(const std::vector<Sources>& layers,
   if (some != all && some != none) {
     contenders.push_back({some, Internals::engine_of(plan(some)).make_context()});
   }
-  const std::vector<bool> fastest = fastest_of(contenders, inputs);
+  const std::vector<bool> fastest = fastest_of(contenders, inputs, request.tune_seconds);
   cache.store(key, fmt::format("{} {:d}", request.tune_seconds, fmt::join(fastest, "")));
   return fastest;
 }

@@ -11,9 +11,9 @@ namespace tenon {
 /// Makes an engine in which just the layers that are set multiply bytes.
 using MakeInt8Engine = std::function<std::shared_ptr<const EngineCore>(const std::vector<bool>&)>;
 
-/// Which of these layers, by their sources, make a run faster in INT8. It times up to three plans,
-/// each tuned as `request` says, on `inputs` or else on noise, and keeps the verdict in the timing
-/// cache.
+/// Which of these layers, by their sources, make a run faster in INT8. It tunes up to three plans
+/// as `request` says, and races them for as long again, on `inputs` or else on noise. The verdict
+/// is kept in the timing cache.
 std::vector<bool> find_faster_in_int8(const std::vector<Sources>& layers,
                                       const MakeInt8Engine& make_engine, const PlanRequest& request,
                                       const NamedTensors& inputs, const DiskCache& cache);
