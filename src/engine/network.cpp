@@ -7,9 +7,7 @@
 #include "compose/views.h"
 #include "engine/builder.h"
 #include "engine/inputs.h"
-#include "ir/nested.h"
-#include "ir/plugin.h"
-#include "tenon/plugin_registry.h"
+#include "engine/network_state.h"
 
 namespace tenon {
 namespace {
@@ -42,45 +40,6 @@ Pool pool_of(ScalarFunction combine, Value image, const Extents& sizes,
 }
 
 }  // namespace
-
-struct Network::State {
-  Graph graph;
-  Builder builder{graph};
-  std::vector<Value> values;
-  std::string name;
-
-  Value operator[](const Operand& operand) const {
-    if (operand.owner_ != this) {
-      throw error("an operand belongs to another network");
-    }
-    return values[operand.number_];
-  }
-
-  std::vector<Value> operator[](const std::vector<Operand>& operands) const {
-    std::vector<Value> found;
-    found.reserve(operands.size());
-    for (const Operand& operand : operands) {
-      found.push_back((*this)[operand]);
-    }
-    return found;
-  }
-
-  /// Runs `make(builder, state)` on behalf of a node that is named after its kind, unless the user
-  /// has.
-  template <typename Make>
-  Operand add(std::string_view kind, const Make& make) {
-    builder.set_sources({name.empty() ? fmt::format("{}_{}", kind, values.size()) : name});
-    const Value value =
-        located(describe(builder.sources()), [&]() -> Value { return make(builder, *this); });
-    Operand operand;
-    operand.owner_ = this;
-    operand.number_ = values.size();
-    operand.shape_ = info_of("", value.type()).shape;
-    operand.type_ = value.element();
-    values.push_back(value);
-    return operand;
-  }
-};
 
 using Operand = Network::Operand;
 
@@ -237,43 +196,6 @@ Operand Network::gather(const Operand& source, const Operand& positions, int64_t
     return builder.add(Gather{normalize_axis(axis, values[source].rank())},
                        {values[source], values[positions]});
   });
-}
-
-/// Has a plugin write a network of its own, and copies that in the place of its node.
-struct SubgraphExpansion {
-  std::shared_ptr<const SubgraphPlugin> write;
-
-  Values operator()(Builder& builder, const Values& arguments,
-                    std::span<const TenonAttribute> attributes) const {
-    Network network;
-    std::vector<Operand> inputs;
-    for (const Value argument : arguments) {
-      inputs.push_back(network.state_->add("input", [&](Builder& inner, const Network::State&) {
-        return inner.add(Input{"", argument.type()});
-      }));
-    }
-    network.set_name(builder.sources().front());
-    std::vector<Operand> results;
-    try {
-      results = (*write)(network, inputs, plugin::Attributes(attributes));
-    } catch (const InternalError&) {
-      throw;
-    } catch (const std::exception& failure) {
-      throw Error(failure.what());
-    }
-    if (results.empty() || network.state_->graph.inputs().size() != arguments.size()) {
-      throw error("a subgraph must have results, and no inputs but those of its node");
-    }
-    return inline_values(builder, network.state_->graph, arguments, (*network.state_)[results]);
-  }
-};
-
-void register_plugin(const std::string& name, const std::string& version, SubgraphPlugin expand) {
-  if (name.empty() || !expand) {
-    throw error("a subgraph plugin needs a name and a function");
-  }
-  add_plugin({name, version, nullptr,
-              SubgraphExpansion{std::make_shared<const SubgraphPlugin>(std::move(expand))}});
 }
 
 Engine build(const Network& network, const BuildOptions& options) {

@@ -27,6 +27,10 @@ void merge_views(Graph& graph);
 void absorb_padding(Graph& graph);
 /// Moves per-channel scales, such as batch norm's, into the weights before them, and joins shifts.
 void fold_scales(Graph& graph);
+/// Moves an average pool from after a pointwise convolution to before it.
+void pool_before_convs(Graph& graph);
+/// Moves strides to earlier layers, where nothing reads the pixels between.
+void hoist_strides(Graph& graph);
 /// Turns layer norms that are spelled out in sums and roots into one op.
 void find_layer_norms(Graph& graph);
 /// Replaces each symbol whose Extent turns out not to depend on data by its value.

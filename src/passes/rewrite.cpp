@@ -1,11 +1,36 @@
 #include "passes/rewrite.h"
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "base/hash.h"
 #include "ir/rearrange.h"
+#include "ir/text.h"
 #include "reference/fold.h"
 
 namespace tenon {
+namespace {
+
+int64_t bytes_if_constant(const Node& node) {
+  const auto* const constant = node.as<Constant>();
+  return constant != nullptr ? std::ssize(constant->value.bytes()) : 0;
+}
+
+/// Weights of bytes grow fourfold as reals, and may be folded several times on their way.
+int64_t allowed_folding(const Graph& graph) {
+  int64_t bytes = int64_t{1} << 30;
+  for (const auto& node : graph.nodes()) {
+    bytes += 32 * bytes_if_constant(*node);
+  }
+  return bytes;
+}
+
+bool reads_only_large_constants(const Node& node) {
+  const auto is_large = [](Value operand) { return bytes_if_constant(*operand.node) > 1 << 16; };
+  return !node.operands.empty() && std::ranges::all_of(node.operands, is_large);
+}
+
+}  // namespace
 
 void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
   Builder builder(graph, fold_constants);
@@ -23,8 +48,43 @@ void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
     }
     return std::nullopt;
   };
-  while (graph.replace_nodes(try_rules)) {
+  const int64_t allowed = allowed_folding(graph);
+  int64_t folded_bytes = 0;
+  // An unrolled loop may slice or transpose the same weights in every step.
+  std::unordered_map<std::string, Value> folds;
+  const auto replace = [&](Node& node) -> std::optional<Value> {
+    const std::string key = reads_only_large_constants(node) ? identity_key(node) : "";
+    if (const auto earlier = folds.find(key); earlier != folds.end()) {
+      return earlier->second;
+    }
+    const std::optional<Value> replacement = try_rules(node);
+    // A constant that was there already has uses.
+    if (replacement && replacement->node->uses == 0 && bytes_if_constant(*replacement->node) > 0) {
+      folded_bytes += bytes_if_constant(*replacement->node);
+      if (folded_bytes > allowed) {
+        throw error("the model's constants grow past {} bytes as they are folded", allowed)
+            .in(describe(node.sources));
+      }
+      if (!key.empty()) {
+        folds.emplace(key, *replacement);
+      }
+    }
+    return replacement;
+  };
+  while (graph.replace_nodes(replace)) {
+    folds.clear();
   }
+}
+
+std::string identity_key(const Node& node) {
+  if (const auto* const constant = node.as<Constant>()) {
+    return fmt::format("{} {}", node.type(), digest(constant->value.bytes()));
+  }
+  std::string key = print_op(node.op);
+  for (const Value operand : node.operands) {
+    key += fmt::format(" {}.{}", fmt::ptr(operand.node), operand.port);
+  }
+  return key;
 }
 
 std::optional<Tensor> per_channel(Value value, int axis) {

@@ -7,8 +7,12 @@
 namespace tenon {
 
 /// Applies the first matching rule to each node, and repeats until none matches.
-/// Whatever a rule builds from constants alone is folded as it is built.
+/// Whatever a rule builds from constants alone is folded as it is built. Throws Error if that makes
+/// far more constants than the graph had.
 void rewrite(Graph& graph, std::initializer_list<Rule> rules);
+
+/// The same text for nodes that apply the same op to the same values.
+std::string identity_key(const Node& node);
 
 /// The op of `value`, if that is the given scalar function.
 inline bool is_function(Value value, ScalarFunction function) {

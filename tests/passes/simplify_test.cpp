@@ -1,5 +1,6 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
+#include "compose/math.h"
 #include "passes/passes.h"
 #include "support/rewrites.h"
 
@@ -87,6 +88,33 @@ TEST(Simplify, DropsEmptyPartsOfAConcatenation) {
     %twice = concat %x, %x {axis=0}
     return %twice)";
   expect_rewrite(simplify, before, after);
+}
+
+/// Adds to an input what `derive` makes of the same 2 MiB of weights, in each of 700 steps.
+Graph sum_of_derived(const std::function<Value(Formula, int)>& derive) {
+  Graph graph;
+  Builder builder(graph);
+  const Formula weights(builder, builder.constant(Tensor(DataType::f64, {512, 512})));
+  Formula total(builder, builder.add(Input{"x", {DataType::f64, {512, 512}}}));
+  for (int step = 0; step < 700; ++step) {
+    total = total + derive(weights, step);
+  }
+  graph.add_output("y", total);
+  return graph;
+}
+
+TEST(Simplify, FoldsEqualUsesOfWeightsOnce) {
+  Graph graph = sum_of_derived(
+      [](Formula weights, int /*step*/) { return weights.call(ScalarFunction::neg); });
+  simplify(graph);
+  const auto is_stored = [](const auto& node) { return node->template as<Constant>() != nullptr; };
+  EXPECT_EQ(std::ranges::count_if(graph.nodes(), is_stored), 1);
+}
+
+TEST(Simplify, RefusesConstantsThatGrowWithoutBound) {
+  Graph graph = sum_of_derived([](Formula weights, int step) { return weights + step; });
+  EXPECT_THAT([&] { simplify(graph); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("constants grow past")));
 }
 
 }  // namespace

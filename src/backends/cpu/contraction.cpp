@@ -141,12 +141,13 @@ class ContractionRoutine : public BandRoutine {
   void run_band(const Band& band, Addresses buffers, std::byte* scratch) const override {
     const int64_t rows = band.end_row - band.first_row;
     const int64_t row_tiles = ceil_div(rows, tiling_.tile_rows());
-    for (int64_t strip = 0; strip < tiling_.column_tiles(); ++strip) {
+    const int64_t across = tiling_.column_tiles();
+    for (int64_t strip = 0; strip < joint_groups_ * across; ++strip) {
       const float* panels = nullptr;
       for (int64_t along = 0; along < row_tiles; ++along) {
         const int64_t first = along * rows / row_tiles;
-        const Tile tile = tiling_.over_rows(band.group, band.first_row + first,
-                                            (along + 1) * rows / row_tiles - first, strip);
+        const Tile tile = tiling_.over_rows(band.group + strip / across, band.first_row + first,
+                                            (along + 1) * rows / row_tiles - first, strip % across);
         if (strip == 0 || row_tiles > 1) {
           find_pixels(tile, buffers, scratch);
         }
@@ -181,15 +182,9 @@ class ContractionRoutine : public BandRoutine {
     const int64_t first_line = task / bands * height + top;
     const int64_t end_line = first_line + std::min(band_lines_, height - top);
     for (int64_t row = first_line * length; row < end_line * length; row += tiling_.tile_rows()) {
-      const int64_t rows = std::min(tiling_.tile_rows(), end_line * length - row);
-      for (int64_t group = 0; group < groups_ * joint_groups_; ++group) {
-        for (int64_t strip = 0; strip < tiling_.column_tiles(); ++strip) {
-          const Tile tile = tiling_.over_rows(group, row, rows, strip);
-          if (strip == 0 && group < groups_) {
-            find_pixels(tile, buffers, scratch);
-          }
-          multiply(tile, find_panel(tile, buffers, scratch), buffers, scratch);
-        }
+      const int64_t end_row = std::min(row + tiling_.tile_rows(), end_line * length);
+      for (int64_t group = 0; group < groups_; ++group) {
+        run_band({group, row, end_row}, buffers, scratch);
       }
     }
     for (int64_t line = first_line; sums_after_ && line < end_line; ++line) {

@@ -6,9 +6,10 @@
 
 #include "backends/cpu/joins.h"
 #include "backends/cpu/kernels/extensions.h"
+#include "backends/cpu/machine.h"
 #include "backends/cpu/narrow_product.h"
 #include "backends/cpu/peaks.h"
-#include "base/memory.h"
+#include "backends/cpu/workbench.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
 
@@ -34,60 +35,6 @@ std::vector<CpuTactic> list_tactics(const Job& job) {
       {{std::string(general_tactic), interpreted}, [job] { return make_general_routine(job); }});
   return tactics;
 }
-
-/// The arena, the threads and their scratch memory.
-class Machine {
- public:
-  Machine(const Schedule& memory, int threads)
-      : arena_(allocate_zeroed(memory.arena_bytes)), pool_(threads) {
-    for (const Buffer& buffer : memory.buffers) {
-      const bool constant = buffer.role == Buffer::Role::constant;
-      addresses_.push_back(constant ? const_cast<std::byte*>(buffer.data.data())
-                                    : arena_.get() + buffer.arena_offset);
-    }
-  }
-
-  std::byte*& address(int buffer) { return addresses_[buffer]; }
-
-  /// For each thread.
-  static int64_t scratch_for(const Routine& routine) {
-    return round_up(routine.scratch_bytes(), 4096);
-  }
-
-  void make_room_for(const Routine& routine) {
-    if (routine.scratch_bytes() > scratch_bytes_) {
-      scratch_bytes_ = scratch_for(routine);
-      scratch_ = allocate_zeroed(scratch_bytes_ * pool_.size());
-    }
-  }
-
-  /// Gives the inputs and outputs memory of their own.
-  void hold_edges(const Schedule& schedule) {
-    for (int buffer = count_of(edges_); buffer < schedule.input_count + schedule.output_count();
-         ++buffer) {
-      const Buffer& edge = schedule.buffers[buffer];
-      addresses_[buffer] = edges_.emplace_back(edge.type, Extents{edge.elements}).data();
-    }
-  }
-
-  void run(const Routine& routine, Share share = {}) {
-    const int64_t count = routine.task_count(share);
-    const int64_t together = routine.is_brief() ? std::max<int64_t>(count, 1) : 1;
-    pool_.run(count / together, [&](int64_t first, int thread) {
-      for (int64_t task = first; task < first + together; ++task) {
-        routine.run_share(task, share, addresses_, scratch_.get() + thread * scratch_bytes_);
-      }
-    });
-  }
-
- private:
-  std::shared_ptr<std::byte> arena_;
-  std::vector<Tensor> edges_;
-  std::vector<std::byte*> addresses_;
-  std::shared_ptr<std::byte> scratch_;
-  int64_t scratch_bytes_ = 0;
-  ThreadPool pool_;
-};
 
 class CpuPlan : public Plan, public std::enable_shared_from_this<CpuPlan> {
  public:
@@ -240,66 +187,6 @@ std::unique_ptr<Executor> CpuPlan::make_executor() const {
   return std::make_unique<CpuExecutor>(shared_from_this());
 }
 
-class CpuWorkbench : public Workbench {
- public:
-  explicit CpuWorkbench(Setting setting)
-      : setting_(std::move(setting)), machine_(*setting_.schedule, setting_.threads) {
-    machine_.hold_edges(*setting_.schedule);
-  }
-
-  void prepare(std::span<const Candidate> /*candidates*/) override {}
-
-  void keep_only(std::span<const Candidate> candidates) override {
-    std::erase_if(routines_, [&](const auto& entry) {
-      return !std::ranges::contains(candidates, entry.first);
-    });
-  }
-
-  void run(const Candidate& candidate) override { machine_.run(routine(candidate)); }
-
-  double microseconds_alone(const Candidate& candidate) override {
-    const Routine& ready = routine(candidate);
-    return least_microseconds(5, [&] { machine_.run(ready); });
-  }
-
-  double microseconds_together(const Selection& selection) override {
-    std::vector<const Routine*> ready;
-    ready.reserve(selection.size());
-    for (int kernel = 0; kernel < count_of(selection); ++kernel) {
-      ready.push_back(&routine({kernel, selection[kernel]}));
-    }
-    return least_microseconds(3, [&] {
-      for (const Routine* const one : ready) {
-        machine_.run(*one);
-      }
-    });
-  }
-
-  Tensor read(int buffer) override {
-    const Buffer& source = setting_.schedule->buffers[buffer];
-    return Tensor::from_bytes(source.type, {source.elements},
-                              {machine_.address(buffer), static_cast<std::size_t>(source.bytes())});
-  }
-
-  void write(int buffer, const Tensor& elements) override {
-    std::ranges::copy(elements.bytes(), machine_.address(buffer));
-  }
-
- private:
-  const Routine& routine(const Candidate& candidate) {
-    std::unique_ptr<Routine>& known = routines_[candidate];
-    if (known == nullptr) {
-      known = make_routine(setting_, candidate);
-      machine_.make_room_for(*known);
-    }
-    return *known;
-  }
-
-  Setting setting_;
-  Machine machine_;
-  std::map<Candidate, std::unique_ptr<Routine>> routines_;
-};
-
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(int threads) : threads_(threads) {}
@@ -333,7 +220,7 @@ class CpuBackend : public Backend {
 
   std::unique_ptr<Workbench> make_workbench(
       std::shared_ptr<const Schedule> schedule) const override {
-    return std::make_unique<CpuWorkbench>(setting(std::move(schedule)));
+    return cpu::make_workbench(setting(std::move(schedule)));
   }
 
   std::shared_ptr<Plan> make_plan(std::shared_ptr<const Schedule> schedule,
