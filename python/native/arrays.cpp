@@ -38,12 +38,27 @@ nb::dlpack::dtype dtype_of(const TypeRow& row) {
   return {static_cast<std::uint8_t>(row.code), static_cast<std::uint8_t>(8 * size_of(row.type)), 1};
 }
 
+/// DLManagedTensorVersioned, with what it keeps alive at its end.
+struct ManagedTensor {
+  std::uint32_t major_version = 1;
+  std::uint32_t minor_version = 3;
+  void* context = nullptr;
+  void (*release)(ManagedTensor*) = [](ManagedTensor* self) { delete self; };
+  std::uint64_t flags = 0;
+  dltensor tensor;
+
+  std::shared_ptr<const void> block;
+  Extents shape;
+  Extents strides;
+};
+
 /// DLPackExchangeAPI, of DLPack 1.3.
 struct ExchangeApi {
   std::uint32_t major_version;
   std::uint32_t minor_version;
   const void* older;
-  std::array<void*, 3> for_managed_tensors;
+  std::array<void*, 2> unused;
+  int (*adopt)(ManagedTensor*, PyObject**);
   int (*describe)(PyObject*, dltensor*);
   int (*current_stream)(int device_type, int device_id, void** stream);
 };
@@ -238,6 +253,25 @@ nb::object export_as(const Array& array) {
       array.gpu ? nb::device::cuda::value : nb::device::cpu::value, array.gpu.value_or(0)));
 }
 
+/// For an array on the host. It is quicker than `new_empty`, which parses arguments and dispatches.
+nb::object export_to_torch(const Array& array) {
+  auto* const managed =
+      new ManagedTensor{.block = array.block, .shape = array.shape, .strides = array.shape};
+  std::exclusive_scan(array.shape.rbegin(), array.shape.rend(), managed->strides.rbegin(),
+                      std::int64_t{1}, std::multiplies<>());
+  managed->tensor = {.data = array.data,
+                     .device = {nb::device::cpu::value, 0},
+                     .ndim = static_cast<std::int32_t>(array.shape.size()),
+                     .dtype = dtype_of(row_of(array.type)),
+                     .shape = managed->shape.data(),
+                     .strides = managed->strides.data()};
+  PyObject* tensor = nullptr;
+  if (torch.api->adopt(managed, &tensor) != 0) {
+    throw nb::python_error();
+  }
+  return nb::steal(tensor);
+}
+
 }  // namespace
 
 std::size_t Array::bytes() const {
@@ -327,6 +361,9 @@ Array allocate_like(nb::handle like, DataType type, const Extents& shape) {
 }
 
 nb::object export_like(nb::handle like, const Array& array) {
+  if (!array.gpu && is_torch_tensor(like)) {
+    return export_to_torch(array);
+  }
   const nb::object adopt = is_numpy(like) ? nb::none() : ask("adopter_of", like);
   if (adopt.is_none() && !array.gpu) {
     return array.type == DataType::bf16 ? to_numpy(array.as_tensor()) : export_as<nb::numpy>(array);

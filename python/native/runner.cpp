@@ -174,12 +174,12 @@ void Runner::fit_input(Call& call, std::size_t number) const {
 }
 
 Array Runner::allocate(const Call& call, DataType type, const Extents& shape) const {
-  if (is_torch_tensor(call.like)) {
-    return allocate_like(call.like, type, shape);
-  }
   if (!call.is_on_gpu) {
     std::optional<Array> small = allocate_small_like(call.like, type, shape);
     return small ? std::move(*small) : allocate_on_host(type, shape);
+  }
+  if (is_torch_tensor(call.like)) {
+    return allocate_like(call.like, type, shape);
   }
   Array array{.type = type, .shape = shape, .gpu = engine_.device().ordinal};
   const std::shared_ptr<void> block = gpu_->allocate(array.bytes());
@@ -291,7 +291,9 @@ nb::dict Runner::run(nb::handle inputs, const std::optional<nb::dict>& out,
   if (out) {
     call.targets = arrange_targets(*out);
   }
-  call.choose_stream(stream);
+  if (engine_.device().kind == Device::Kind::cuda) {
+    call.choose_stream(stream);
+  }
   borrow_inputs(call);
   if (call.is_on_gpu && !gpu_) {
     gpu_.emplace(engine_.device().ordinal);
