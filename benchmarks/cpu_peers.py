@@ -17,12 +17,12 @@ Call = Callable[[], Any]
 
 
 def time_calls(call: Call, seconds: float) -> float:
-    """The median microseconds of a call, after a warm-up."""
+    """The median microseconds of a call, after a warm-up. Each makes at least one call."""
 
     def times_within(limit: float) -> list[float]:
         times: list[float] = []
         deadline = time.perf_counter() + limit
-        while (started := time.perf_counter()) < deadline or len(times) < 3:
+        while (started := time.perf_counter()) < deadline or not times:
             call()
             times.append(time.perf_counter() - started)
         return times

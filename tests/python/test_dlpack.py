@@ -33,6 +33,16 @@ def test_torch_tensors_go_in_and_come_out(torch, difference):
             assert torch.equal(result, x - 1)
 
 
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 1, 3)])
+def test_torch_outputs_are_dense_and_outlive_their_engine(torch, shape):
+    x = torch.rand(shape, device=DEVICE)
+    negate = engine_of(placeholder("x", shape=list(shape)), node("y", "Neg", "x"))
+    result = negate.run(x)["y"]
+    del negate
+    assert result.is_contiguous()
+    assert torch.equal(result.add_(x), torch.zeros_like(x))
+
+
 def test_torch_has_bfloat16_and_sizes_from_data(torch):
     x = torch.tensor(X, device=DEVICE)
     negate = engine_of(placeholder("x", "BFLOAT16"), node("y", "Neg", "x"))

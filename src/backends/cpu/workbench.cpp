@@ -30,6 +30,10 @@ class CpuWorkbench : public Workbench {
   /// take turns with its fastest so far, and their times are scaled to that one's.
   double microseconds_alone(const Candidate& candidate) override {
     const Routine& own = routine(candidate);
+    weight_bytes_[candidate] =
+        std::ranges::fold_left(own.weights(), 0.0, [](double sum, const Packed& one) {
+          return sum + static_cast<double>(one->bytes().size());
+        });
     const auto [entry, is_first] = leaders_.try_emplace(candidate.kernel, candidate);
     Leader& leader = entry->second;
     // A near tie goes to the cost model's favourite, which has fewer loads and so suffers less.
@@ -50,6 +54,9 @@ class CpuWorkbench : public Workbench {
     steps.reserve(selection.size());
     for (int kernel = 0; kernel < count_of(selection); ++kernel) {
       const Candidate candidate{kernel, selection[kernel]};
+      if (is_beaten(candidate)) {
+        return HUGE_VAL;
+      }
       steps.emplace_back(&routine(candidate),
                          &least_in_runs_.try_emplace(candidate, HUGE_VAL).first->second);
     }
@@ -76,6 +83,14 @@ class CpuWorkbench : public Workbench {
     Candidate candidate;
     double microseconds = HUGE_VAL;
   };
+
+  /// A whole run differs in that weights come from main memory. So a tactic that has lost alone can
+  /// win there only with fewer of them, and runs take too long to try the others.
+  bool is_beaten(const Candidate& candidate) const {
+    const auto leader = leaders_.find(candidate.kernel);
+    return leader != leaders_.end() && leader->second.candidate != candidate &&
+           weight_bytes_.at(candidate) >= 0.9 * weight_bytes_.at(leader->second.candidate);
+  }
 
   double time_once(const Routine& ready) {
     return least_microseconds(1, [&] { machine_.run(ready); });
@@ -106,6 +121,7 @@ class CpuWorkbench : public Workbench {
   Machine machine_;
   std::map<Candidate, std::unique_ptr<Routine>> routines_;
   std::map<int, Leader> leaders_;
+  std::map<Candidate, double> weight_bytes_;
   std::map<Candidate, double> least_in_runs_;
 };
 
