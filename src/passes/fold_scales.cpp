@@ -28,6 +28,11 @@ std::optional<Layer> match_product(Value value) {
       value.operand(1).produced_by<Constant>() == nullptr) {
     return std::nullopt;
   }
+  // Each layer gets a copy, which the steps of an unrolled loop cannot afford.
+  constexpr int max_sharers = 16;
+  if (value.operand(1).node->uses > max_sharers) {
+    return std::nullopt;
+  }
   // Its weights must stay whole.
   if (holds_levels(*value.operand(0).node)) {
     return std::nullopt;

@@ -72,9 +72,11 @@ class StrideHoister {
       }
       const std::optional<Sliding> sliding = sliding_of(*node);
       saves_products_ |= !own.empty() && node->as<Conv>() != nullptr;
-      for (const auto [number, operand] : std::views::enumerate(node->operands)) {
-        const bool is_image = sliding && number == 0;
-        ask(operand, is_image ? steps_in_image(*node, *sliding, own) : sliding ? Steps{} : own);
+      if (sliding) {
+        ask(node->operands[0], steps_in_image(*node, *sliding, own));
+      }
+      for (const Value operand : node->operands | std::views::drop(sliding ? 1 : 0)) {
+        ask(operand, sliding ? Steps{} : own);
       }
     }
   }

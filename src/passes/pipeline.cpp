@@ -24,10 +24,7 @@ constexpr std::array portable_passes{
     Pass{"prune-control", prune_control},
     // After constants are folded, so that a spelled-out batch norm is a scale and a shift.
     Pass{"fold-scales", fold_scales},
-    // After scales are folded, so that a layer is a product and a bias.
-    Pass{"pool-before-convs", pool_before_convs},
     Pass{"merge-equal-nodes", merge_equal_nodes},
-    Pass{"hoist-strides", hoist_strides},
     // After equal nodes are merged, so that a square's two factors are one value.
     Pass{"find-layer-norms", find_layer_norms},
     Pass{"share-concat-prefixes", share_concat_prefixes},
@@ -52,6 +49,10 @@ constexpr std::array after_padding_passes{
 constexpr std::array bound_passes{
     Pass{"merge-views", merge_views},
     Pass{"simplify", simplify},
+    // These change what layers read, so they follow calibration, whose ranges are of the model's
+    // own tensors.
+    Pass{"pool-before-convs", pool_before_convs},
+    Pass{"hoist-strides", hoist_strides},
 };
 
 constexpr std::array control_passes{

@@ -55,16 +55,11 @@ std::optional<Value> average_first(Builder& builder, const Node& node) {
     return std::nullopt;
   }
 
-  inherit_sources(builder, sums);
-  const Sources own = builder.sources();
-  // A calibration cache has a range for the pixels, which holds for their means too.
-  Sources with_pixels = own;
-  merge_sources(with_pixels, conv.operand(0).node->sources);
-  builder.set_sources(with_pixels);
+  // The pool bears the layer's names too, and so stays in FP32 if that must.
+  for (const Value part : {sums, layer, conv}) {
+    inherit_sources(builder, part);
+  }
   const Value means = Formula(builder, builder.add(*pool, {conv.operand(0)})) * *factor;
-  builder.set_sources(own);
-  inherit_sources(builder, layer);
-  inherit_sources(builder, conv);
   const Value result = builder.add(conv.node->op, {means, conv.operand(1)});
   if (!bias) {
     return result;

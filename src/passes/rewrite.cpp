@@ -25,9 +25,29 @@ int64_t allowed_folding(const Graph& graph) {
   return bytes;
 }
 
-bool reads_only_large_constants(const Node& node) {
-  const auto is_large = [](Value operand) { return bytes_if_constant(*operand.node) > 1 << 16; };
-  return !node.operands.empty() && std::ranges::all_of(node.operands, is_large);
+/// The same text for nodes that make the same of a large constant, and none for other nodes. Small
+/// constants go by value, since a model repeats those.
+std::string fold_key(const Node& node) {
+  if (!std::ranges::all_of(node.operands, is_constant)) {
+    return "";
+  }
+  const auto stored = [](Value operand) {
+    return operand.produced_by<View>() != nullptr ? operand.operand(0).node : operand.node;
+  };
+  const auto is_large = [&](Value operand) {
+    return bytes_if_constant(*stored(operand)) > 1 << 16;
+  };
+  if (std::ranges::none_of(node.operands, is_large)) {
+    return "";
+  }
+  std::string key = print_op(node.op);
+  for (const Value operand : node.operands) {
+    key +=
+        fmt::format(" | {} {}", operand.node != stored(operand) ? print_op(operand.node->op) : "",
+                    is_large(operand) ? fmt::to_string(fmt::ptr(stored(operand)))
+                                      : identity_key(*stored(operand)));
+  }
+  return key;
 }
 
 }  // namespace
@@ -53,21 +73,22 @@ void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
   // An unrolled loop may slice or transpose the same weights in every step.
   std::unordered_map<std::string, Value> folds;
   const auto replace = [&](Node& node) -> std::optional<Value> {
-    const std::string key = reads_only_large_constants(node) ? identity_key(node) : "";
+    const std::string key = fold_key(node);
     if (const auto earlier = folds.find(key); earlier != folds.end()) {
       return earlier->second;
     }
+    const std::size_t first_new = graph.nodes().size();
     const std::optional<Value> replacement = try_rules(node);
-    // A constant that was there already has uses.
-    if (replacement && replacement->node->uses == 0 && bytes_if_constant(*replacement->node) > 0) {
-      folded_bytes += bytes_if_constant(*replacement->node);
-      if (folded_bytes > allowed) {
-        throw error("the model's constants grow past {} bytes as they are folded", allowed)
-            .in(describe(node.sources));
-      }
-      if (!key.empty()) {
-        folds.emplace(key, *replacement);
-      }
+    for (const auto& made : std::span(graph.nodes()).subspan(first_new)) {
+      folded_bytes += bytes_if_constant(*made);
+    }
+    if (folded_bytes > allowed) {
+      throw error("the model's constants grow past {} bytes as they are folded", allowed)
+          .in(describe(node.sources))
+          .hint("if this is a loop that was written out step by step, export it as a loop");
+    }
+    if (!key.empty() && replacement && replacement->produced_by<Constant>() != nullptr) {
+      folds.emplace(key, *replacement);
     }
     return replacement;
   };

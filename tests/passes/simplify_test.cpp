@@ -105,7 +105,7 @@ Graph sum_of_derived(const std::function<Value(Formula, int)>& derive) {
 
 TEST(Simplify, FoldsEqualUsesOfWeightsOnce) {
   Graph graph = sum_of_derived(
-      [](Formula weights, int /*step*/) { return weights.call(ScalarFunction::neg); });
+      [](Formula weights, int /*step*/) { return weights.call(ScalarFunction::neg) + 3; });
   simplify(graph);
   const auto is_stored = [](const auto& node) { return node->template as<Constant>() != nullptr; };
   EXPECT_EQ(std::ranges::count_if(graph.nodes(), is_stored), 1);

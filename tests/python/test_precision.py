@@ -86,6 +86,17 @@ def test_a_calibration_cache_names_onnx_tensors(tmp_path):
     assert "3 ranges, 1 are" in str(engine.precision_report)
 
 
+def test_a_pool_after_a_layer_leaves_the_range_of_its_input():
+    body = """image = Reshape(x, image_shape)
+        layer = Conv(image, w)
+        means = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(layer)
+        y = Reshape(means, flat_shape)"""
+    weights = WEIGHTS.T.reshape(48, 32, 1, 1)
+    model = onnx_model(body, w=weights, image_shape=[-1, 32, 2, 2], flat_shape=[-1, 48])
+    engine = in_int8(model, samples={"x": X})
+    assert ranges_in(engine) == pytest.approx([np.abs(X).max()], rel=0.02)
+
+
 def test_a_channel_that_dwarfs_the_others_keeps_its_layer_wide():
     gains = np.float32([500] + [1] * 31)
     model = onnx_model("y = MatMul(x, w)", w=WEIGHTS / gains[:, None])

@@ -47,8 +47,8 @@ class CpuWorkbench : public Workbench {
     return microseconds;
   }
 
-  /// The sum of each kernel's least time in any run so far, so that the kernels which two
-  /// selections share add no noise to their difference.
+  /// The sum of each kernel's least time in any run so far, so that a slow spell cannot count
+  /// against the tactics in use. Infinite, without a run, if one of these tactics has no chance.
   double microseconds_together(const Selection& selection) override {
     std::vector<std::pair<const Routine*, double*>> steps;
     steps.reserve(selection.size());
@@ -101,7 +101,8 @@ class CpuWorkbench : public Workbench {
     std::vector<double> ratios;
     const Stopwatch stopwatch;
     // Long kernels are steadier, and get fewer rounds.
-    while (ratios.size() < most_rounds && stopwatch.seconds() < (ratios.size() < 3 ? 0.1 : 0.01)) {
+    const auto has_time = [&] { return stopwatch.seconds() < (ratios.size() < 3 ? 0.1 : 0.01); };
+    while (ratios.empty() || (ratios.size() < most_rounds && has_time())) {
       const double others = time_once(other);
       ratios.push_back(time_once(own) / others);
     }
