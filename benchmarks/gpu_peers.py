@@ -5,9 +5,9 @@
 
 A model is bert_base (128 tokens, the last 40 masked as padding), or any of torchvision's
 classifiers, segmenters, video networks (16 frames) and one-stage detectors (without suppression).
-Every peer runs channels-last, with batch norm folded, replayed from one CUDA graph, with its input
-already on the device. The figure is the median time of one replay, from CUDA events. In fp32 the
-peers may use TF32.
+Every peer runs channels-last, replayed from one CUDA graph, with its input already on the device.
+All but `eager` fold batch norm. The figure is the median time of one replay, from CUDA events. In
+fp32 the peers may use TF32.
 
 Configurations compile side by side in separate processes and are timed one at a time. Since a
 neighbour's warm-up can still share the GPU, the lowest median of several spaced rounds is kept.
@@ -39,7 +39,7 @@ MODELS = [
     "bert_base",
 ]
 DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
-PEERS = ["cudnn", "inductor", "inductor-autotune"]
+PEERS = ["eager", "cudnn", "inductor", "inductor-autotune"]
 GPU_LOCK = Path(tempfile.gettempdir()) / "gpu_peers.lock"
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
@@ -196,6 +196,10 @@ def serialize_inductor_timings() -> None:
 
 def prepare(model: torch.nn.Module, example: torch.Tensor, peer: str) -> Forward:
     torch.backends.cudnn.benchmark = True
+    if peer == "eager":  # for a model that neither compiler takes
+        with gpu_to_myself():
+            model(example)
+        return model
     if peer == "cudnn":  # TorchScript folds batch norm and calls cuDNN's fused conv-add-ReLU
         with gpu_to_myself():
             model(example)  # cuDNN times its algorithms on first use
