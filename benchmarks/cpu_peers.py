@@ -16,6 +16,15 @@ Outputs = list[NDArray[Any]]
 Call = Callable[[], Any]
 
 
+def wait_for_idle_threads() -> None:
+    """A peer's threads may spin on after its turn, and would take the next contender's cores."""
+    for _ in range(200):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
+
+
 def time_calls(call: Call, seconds: float) -> float:
     """The median microseconds of a call, after a warm-up. Each makes at least one call."""
 
@@ -27,7 +36,10 @@ def time_calls(call: Call, seconds: float) -> float:
             times.append(time.perf_counter() - started)
         return times
 
-    times_within(0.15 * seconds)
+    wait_for_idle_threads()
+    # Cold caches mean nothing to a call that takes over a second.
+    if (warm_up := min(times_within(0.15 * seconds))) > max(seconds, 1):
+        return 1e6 * warm_up
     return 1e6 * statistics.median(times_within(0.85 * seconds))
 
 

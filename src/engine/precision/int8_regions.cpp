@@ -12,8 +12,9 @@
 namespace tenon {
 namespace {
 
-/// A smaller gain is not worth the error, and may be the clock's.
-constexpr double least_gain = 1.03;
+/// A smaller gain is not worth the error. It may also be a loss later, if it is owed to a neighbour
+/// that keeps the core's float units busy.
+constexpr double least_gain = 1.1;
 
 struct Contender {
   std::vector<bool> layers;
