@@ -215,9 +215,10 @@ class ContractionRoutine : public BandRoutine {
     }
     const int64_t direct = ending ? tile.columns / width * width : 0;
     const int64_t first_channel = joint_groups_ > 1 ? tile.origin[0] * channels_ : 0;
+    const float* const end = packer_ ? panels + product_.panel_elements() : end_of_weights<float>();
     for (int64_t column = 0; column < tile.columns; column += width) {
       product_(tile.rows, pixels, first_channel,
-               panels + column / width * product_.panel_elements(),
+               panels + column / width * product_.panel_elements(), end,
                ending && column < direct ? ending->at(0, column) : to_sums.at(0, column - direct));
     }
     if (direct < tile.columns) {

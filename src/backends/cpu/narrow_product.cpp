@@ -175,8 +175,11 @@ class NarrowRoutine : public Routine {
     NarrowBlock block{.row_stride = row_stride_,
                       .words = layout_.words,
                       .sums_stride = strip_columns(),
-                      .upcoming = weights + (fetches ? panels * layout_.panel_words : 0),
                       .upcoming_step = fetches ? ceil_div(multiplier_.width, blocks) : 0};
+    // As in PanelProduct, nothing is fetched from beyond the weights.
+    const int64_t fetched = block.upcoming_step * block.words;
+    const int64_t last_start = end_of_weights<Word>() - weights - fetched;
+    int64_t start = fetches ? panels * layout_.panel_words : 0;
     for (int64_t first = 0; first < blocks; first += part_blocks_) {
       const int64_t end = std::min<int64_t>(first + part_blocks_, blocks);
       const int64_t first_row = row_of_block(first);
@@ -186,8 +189,9 @@ class NarrowRoutine : public Routine {
           const int64_t row = row_of_block(number);
           block.rows = reinterpret_cast<const Word*>(scratch + matrix_) + row * row_stride_;
           block.sums = sums + (row - first_row) * block.sums_stride + panel * multiplier_.width;
+          block.upcoming = weights + std::min(start, last_start);
           multiplier_.loops[number < taller ? height : height - 1](block);
-          block.upcoming += block.upcoming_step * block.words;
+          start += fetched;
         }
       }
       const int64_t column = first_panel * multiplier_.width;

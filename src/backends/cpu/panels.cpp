@@ -63,7 +63,7 @@ PanelProduct::PanelProduct(const Simd& simd, const Blocking& blocking, int64_t t
 }
 
 void PanelProduct::operator()(int64_t rows, const float* const* pixels, int64_t offset,
-                              const float* panel, const Ending& ending) const {
+                              const float* panel, const float* end, const Ending& ending) const {
   // Blocks are of nearly equal height, since a low one would leave the multipliers idle.
   const auto blocks = static_cast<int>(ceil_div(rows, count_of(loops_)));
   const int height = static_cast<int>(rows) / blocks;
@@ -82,13 +82,15 @@ void PanelProduct::operator()(int64_t rows, const float* const* pixels, int64_t 
       block.pixels = pixels + tap * rows;
       block.ending = next_chunk == panel + panel_elements() ? &ending : &unfinished;
       block.first_row = 0;
-      block.upcoming = next_chunk;
+      // Each fetch from a page that is not mapped walks the page tables, which can double a run.
+      const int64_t fetched = depth * block.upcoming_step;
+      const int64_t last_start = end - next_chunk - fetched;
       for (int number = 0; number < blocks; ++number) {
         const int own = number < taller ? height + 1 : height;
+        block.upcoming = next_chunk + std::min(number * fetched, last_start);
         loops_[own - 1](block);
         block.pixels += own;
         block.first_row += own;
-        block.upcoming += depth * block.upcoming_step;
       }
       block.weights = next_chunk;
       block.resumes = true;

@@ -36,10 +36,10 @@ class PanelProduct {
   int64_t width() const { return width_; }
   int64_t panel_elements() const { return taps_ * channels_ * width_; }
 
-  /// Row `r` reads its channels from `pixels[tap * rows + r] + offset`. The memory after the panel
-  /// is fetched meanwhile, since the next panel lies there.
+  /// Row `r` reads its channels from `pixels[tap * rows + r] + offset`. The weights after the panel
+  /// are fetched meanwhile, up to their `end`.
   void operator()(int64_t rows, const float* const* pixels, int64_t offset, const float* panel,
-                  const Ending& ending) const;
+                  const float* end, const Ending& ending) const;
 
  private:
   int64_t width_;

@@ -61,6 +61,11 @@ class Routine {
 
   /// Keeps the weights alive, and returns where they lie.
   const void* hold(Packed weights) { return weights_.emplace_back(std::move(weights))->data(); }
+  /// Of those that were held last.
+  template <typename Element>
+  const Element* end_of_weights() const {
+    return reinterpret_cast<const Element*>(std::to_address(weights_.back()->bytes().end()));
+  }
 
  private:
   std::vector<Packed> weights_;

@@ -319,7 +319,8 @@ class WinogradRoutine : public Routine {
       const float* const weights =
           static_cast<const float*>(packed_) + (panel * points + point) * product_.panel_elements();
       to_sums.result.data = run.at<float>(sums_) + point * product_.width();
-      product_(run.count, run.at<const float*>(rows_), point * point_stride_, weights, to_sums);
+      product_(run.count, run.at<const float*>(rows_), point * point_stride_, weights,
+               end_of_weights<float>(), to_sums);
     }
   }
 
@@ -379,7 +380,7 @@ class WinogradRoutine : public Routine {
           pixels[entry] = activated(run, pixels[entry], entry);
         }
       }
-      plain_product_(place.length, pixels, 0, weights,
+      plain_product_(place.length, pixels, 0, weights, weights + plain_product_.panel_elements(),
                      output.ending->at(output.first_row + line * output.line_rows, 0));
     }
   }
